@@ -1,0 +1,1 @@
+"""Expectations and rare-event probabilities under language models."""

@@ -1,0 +1,1 @@
+"""MBAR: normalizers and weights from samples of several overlapping states."""

@@ -1,0 +1,1 @@
+"""Particle methods: the Feynman-Kac loop, splitting, stopped kernels and hitting."""

@@ -1,0 +1,1 @@
+"""The probability that a Markov chain reaches a rare target."""

@@ -1,0 +1,1 @@
+"""Events of a random vector: the default estimator and the named sampling methods."""

@@ -1,0 +1,1 @@
+"""Closed-form checks, coverage studies and benchmarks against peers."""
