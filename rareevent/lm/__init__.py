@@ -1,1 +1,8 @@
 """Expectations and rare-event probabilities under language models."""
+
+from rareevent.extras import require_extra
+
+require_extra("lm", "torch", "transformers")
+
+
+__all__ = []

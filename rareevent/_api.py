@@ -1,0 +1,21 @@
+"""The public names of the core."""
+
+from rareevent.checkpoint import CheckpointError
+from rareevent.estimate import Estimate
+from rareevent.resampling import resample
+from rareevent.result import Provenance, Result
+from rareevent.run import VERSION
+from rareevent.status import Status
+from rareevent.weights import LogWeights
+
+__version__ = VERSION
+
+__all__ = [
+    "CheckpointError",
+    "Estimate",
+    "LogWeights",
+    "Provenance",
+    "Result",
+    "Status",
+    "resample",
+]
