@@ -2,10 +2,12 @@
 
 from rareevent.checkpoint import CheckpointError
 from rareevent.estimate import Estimate
+from rareevent.pooling import PooledEstimate, pool
 from rareevent.resampling import resample
 from rareevent.result import Provenance, Result
 from rareevent.run import VERSION
 from rareevent.status import Status
+from rareevent.storage import load, save
 from rareevent.weights import LogWeights
 
 __version__ = VERSION
@@ -14,8 +16,12 @@ __all__ = [
     "CheckpointError",
     "Estimate",
     "LogWeights",
+    "PooledEstimate",
     "Provenance",
     "Result",
     "Status",
+    "load",
+    "pool",
     "resample",
+    "save",
 ]

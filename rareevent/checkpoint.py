@@ -121,7 +121,7 @@ class Checkpoint:
 
     def _refusal(self, reason: str) -> CheckpointError:
         return CheckpointError(
-            f"checkpoint {self._path} {reason}. It is untouched; to start afresh, give another path."
+            f"checkpoint {self._path} {reason}. It is untouched; to start afresh use another path."
         )
 
 

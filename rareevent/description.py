@@ -2,10 +2,11 @@
 
 import dataclasses
 import hashlib
+import inspect
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import partial
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,10 @@ def _describe_object(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"type": type(value).__name__} | describe(fields)
-    if type(value).__module__.startswith("scipy.stats") and hasattr(value, "icdf"):
+    if hasattr(value, "icdf"):  # one of the newer scipy.stats classes
         return str(value)
+    if hasattr(value, "cov_object"):
+        return {"type": "multivariate_normal"} | describe({"mean": value.mean, "cov": value.cov})
     return type(value).__name__
 
 
@@ -78,10 +81,23 @@ def _code_facts(value: Any, seen: set[int]) -> Iterator[Any]:
         case FunctionType() if id(value) not in seen:
             seen.add(id(value))
             parts = [value.__code__, value.__defaults__, *_constants_read(value)]
-        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        case MethodType():
+            parts = [value.__func__, *_attributes(value.__self__, seen)]
+        case type() | FunctionType():
+            pass
+        case _ if callable(value) or dataclasses.is_dataclass(value):
+            parts = [inspect.getattr_static(value, "__call__", None), *_attributes(value, seen)]
     for part in parts:
         yield from _code_facts(part, seen)
+
+
+def _attributes(owner: Any, seen: set[int]) -> list[Any]:
+    """An object's public attributes; private ones tend to be caches."""
+    if id(owner) in seen:
+        return []
+    seen.add(id(owner))
+    attributes = getattr(owner, "__dict__", {})
+    return [item for name, item in attributes.items() if not name.startswith("_")]
 
 
 def _constants_read(function: FunctionType) -> list[Any]:
