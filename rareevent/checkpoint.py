@@ -111,8 +111,8 @@ class Checkpoint:
     ) -> Provenance:
         if any_seed:
             wanted = dataclasses.replace(wanted, seed=header["seed"])
-        now = {"format": FORMAT_VERSION} | wanted.to_dict()
-        stored, now = ({**facts, **facts["settings"]} for facts in (header, now))
+        stored = header | header["settings"]
+        now = {"format": FORMAT_VERSION} | wanted.to_dict() | wanted.settings
         for name in [*now, *stored]:
             before, after = json.dumps(stored.get(name)), json.dumps(now.get(name))
             if name not in ("settings", "code") and before != after:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import inspect
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import partial
@@ -85,8 +84,10 @@ def _code_facts(value: Any, seen: set[int]) -> Iterator[Any]:
             parts = [value.__func__, *_attributes(value.__self__, seen)]
         case type() | FunctionType():
             pass
-        case _ if callable(value) or dataclasses.is_dataclass(value):
-            parts = [inspect.getattr_static(value, "__call__", None), *_attributes(value, seen)]
+        case _ if callable(value) and isinstance(value.__call__, MethodType):
+            parts = [value.__call__]
+        case _ if dataclasses.is_dataclass(value):
+            parts = _attributes(value, seen)
     for part in parts:
         yield from _code_facts(part, seen)
 

@@ -54,7 +54,8 @@ class Estimate(Result):
         if math.isnan(mean):
             raise ValueError("the samples hold NaN, or infinities of both signs")
         if math.isinf(mean):
-            return cls(scaled_value=mean, scaled_error=0.0, **{"status": Status.INFINITE} | fields)
+            fields = {"status": Status.INFINITE, "message": "A sample was infinite."} | fields
+            return cls(scaled_value=mean, scaled_error=0.0, **fields)
         if count < 2:
             return cls(scaled_value=mean, scaled_error=math.inf, **fields).unreliable(
                 Status.TOO_FEW_SAMPLES, "One sample gives no error bar; use more."
