@@ -2,10 +2,12 @@
 
 from rareevent.checkpoint import CheckpointError
 from rareevent.estimate import Estimate
+from rareevent.histogram import Histogram
 from rareevent.pooling import PooledEstimate, pool
 from rareevent.resampling import resample
 from rareevent.result import Provenance, Result
 from rareevent.run import VERSION
+from rareevent.selection import select_by_cross_fitting
 from rareevent.status import Status
 from rareevent.storage import load, save
 from rareevent.weights import LogWeights
@@ -15,6 +17,7 @@ __version__ = VERSION
 __all__ = [
     "CheckpointError",
     "Estimate",
+    "Histogram",
     "LogWeights",
     "PooledEstimate",
     "Provenance",
@@ -24,4 +27,5 @@ __all__ = [
     "pool",
     "resample",
     "save",
+    "select_by_cross_fitting",
 ]
