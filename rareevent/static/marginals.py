@@ -1,0 +1,139 @@
+"""One face for scipy's frozen and newer distributions, accurate in both far tails."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from rareevent.arrays import Floats
+from rareevent.description import describe
+
+# Normal scores up to which a quantile function is believed: any, and one built for the tail.
+_CENTRAL_SCORE = 5.0
+_UNDERFLOW_SCORE = 37.0
+_LARGEST_FLOAT = float(np.finfo(np.float64).max)
+
+
+class Marginal:
+    """A one-dimensional ``scipy.stats`` distribution, and its map from a standard normal."""
+
+    def __init__(self, distribution: Any, name: str = "an input") -> None:
+        if isinstance(distribution, stats.rv_discrete) and hasattr(distribution, "xk"):
+            distribution = distribution()
+        self.distribution = distribution
+        self.is_frozen = hasattr(distribution, "dist") and hasattr(distribution, "ppf")
+        if not (self.is_frozen or hasattr(distribution, "icdf")):
+            raise TypeError(
+                f"{name} must be a scipy.stats distribution with its parameters given, such as "
+                f"stats.norm(0, 1) or stats.Normal(); got {type(distribution).__name__}"
+            )
+        low, high = distribution.support()
+        if np.ndim(low) or np.ndim(high):
+            raise ValueError(f"{name} has array parameters; list one distribution for each input")
+        if not low <= high:
+            raise ValueError(f"{name} has invalid parameters: {describe(distribution)}")
+        self.support = (float(low), float(high))
+        if self.is_frozen:
+            self.is_discrete = isinstance(distribution.dist, stats.rv_discrete)
+        else:
+            self.is_discrete = any("Discrete" in c.__name__ for c in type(distribution).__mro__)
+
+    def log_density(self, values: Floats) -> Floats:
+        """The log density, or the log mass of a discrete distribution."""
+        law = self.distribution
+        return law.logpmf(values) if self.is_discrete else law.logpdf(values)
+
+    def log_below(self, values: Floats) -> Floats:
+        """log P(X <= value)."""
+        with np.errstate(all="ignore"):
+            return self.distribution.logcdf(values)
+
+    def log_above(self, values: Floats) -> Floats:
+        """log P(X > value)."""
+        law = self.distribution
+        with np.errstate(all="ignore"):
+            return law.logsf(values) if self.is_frozen else law.logccdf(values)
+
+    def to_normal(self, values: Floats) -> Floats:
+        """The standard normal scores with the same probability below them."""
+        below, above = self.log_below(values), self.log_above(values)
+        return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
+
+    def from_normal(self, scores: Floats) -> Floats:
+        """The quantiles at standard normal ``scores``. Each tail is computed from its own side."""
+        values = np.empty(scores.shape)
+        for upper, trusted in zip((False, True), self._trusted_scores, strict=True):
+            side = (scores > 0) == upper
+            near = side & (np.abs(scores) <= trusted)
+            if near.any():
+                values[near] = self._quantile(special.ndtr(-np.abs(scores[near])), upper)
+            far = side & (~near | ~np.isfinite(values))
+            if far.any():
+                values[far] = self._solve(special.log_ndtr(-np.abs(scores[far])), upper)
+        return values
+
+    def _quantile(self, tail: Floats, upper: bool) -> Floats:
+        law = self.distribution
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            if self.is_frozen:
+                return law.isf(tail) if upper else law.ppf(tail)
+            return law.iccdf(tail) if upper else law.icdf(tail)
+
+    @cached_property
+    def _trusted_scores(self) -> tuple[float, float]:
+        return self._trusted_score(upper=False), self._trusted_score(upper=True)
+
+    def _trusted_score(self, upper: bool) -> float:
+        """How far out the quantile function serves; ``_solve`` takes over beyond."""
+        law, tails = self.distribution, np.array([1e-18, 1e-24])
+        if self.is_discrete:
+            return _CENTRAL_SCORE
+        if self.is_frozen:
+            family, generic = type(law.dist), stats.rv_continuous
+            if family._ppf is generic._ppf:  # scipy would solve for one value at a time
+                return _CENTRAL_SCORE if family._cdf is generic._cdf else -1.0
+            near, far = self._quantile(tails, upper)
+        else:
+            try:
+                near, far = (law.iccdf if upper else law.icdf)(tails, method="formula")
+            except NotImplementedError:
+                return _CENTRAL_SCORE
+        # Many quantile functions go through 1 - tail, and so stall near 1e-16.
+        sound = math.isfinite(far) and (near != far or far == self.support[upper])
+        return _UNDERFLOW_SCORE if sound else _CENTRAL_SCORE
+
+    def _solve(self, log_tail: Floats, upper: bool) -> Floats:
+        """Quantiles from the log of the tail's probability, which does not underflow."""
+        centre = float(self._quantile(np.array(0.5), upper=False))
+        reach = 2.0**53 if self.is_discrete else _LARGEST_FLOAT
+        low, high = np.clip(self.support, -reach, reach)
+        whole = np.floor if self.is_discrete and centre.is_integer() else np.asarray
+        if upper:
+            found = _first_float(
+                lambda x: ~(self.log_above(whole(x)) > log_tail), centre, high, len(log_tail)
+            )
+        else:
+            found = _first_float(
+                lambda x: self.log_below(whole(x)) >= log_tail, low, centre, len(log_tail)
+            )
+        return whole(found)
+
+
+def _first_float(holds: Callable[[Floats], Any], low: float, high: float, count: int) -> Floats:
+    """The least floats in a range at which a monotone test holds, by bisecting their bits."""
+
+    def flip(bits: Any) -> Any:  # between a float's bits and integers in the same order
+        return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+
+    left = flip(np.full(count, low, dtype=np.float64).view(np.int64))
+    right = flip(np.full(count, high, dtype=np.float64).view(np.int64))
+    while (left < right).any():
+        middle = (left >> 1) + (right >> 1) + (left & right & 1)
+        passed = holds(flip(middle).view(np.float64))
+        left, right = np.where(passed, left, middle + 1), np.where(passed, middle, right)
+        left = np.minimum(left, right)
+    return flip(right).view(np.float64)
