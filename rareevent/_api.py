@@ -1,8 +1,17 @@
 """The public names of the core."""
 
+from rareevent.chain_diagnostics import (
+    ChainDiagnostics,
+    chain_mean,
+    diagnose_chains,
+    effective_sample_size,
+    split_r_hat,
+)
 from rareevent.checkpoint import CheckpointError
 from rareevent.estimate import Estimate
 from rareevent.histogram import Histogram
+from rareevent.multistate.estimators import mbar, mbar_tilted
+from rareevent.multistate.reweighting import Reweighting
 from rareevent.pooling import PooledEstimate, pool
 from rareevent.resampling import resample
 from rareevent.result import Provenance, Result
@@ -17,6 +26,7 @@ from rareevent.weights import LogWeights
 __version__ = VERSION
 
 __all__ = [
+    "ChainDiagnostics",
     "CheckpointError",
     "Estimate",
     "GaussianCopula",
@@ -25,12 +35,19 @@ __all__ = [
     "PooledEstimate",
     "Provenance",
     "Result",
+    "Reweighting",
     "ScoreError",
     "Status",
     "StudentCopula",
+    "chain_mean",
+    "diagnose_chains",
+    "effective_sample_size",
     "load",
+    "mbar",
+    "mbar_tilted",
     "pool",
     "resample",
     "save",
     "select_by_cross_fitting",
+    "split_r_hat",
 ]
