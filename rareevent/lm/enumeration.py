@@ -1,0 +1,45 @@
+"""Every completion of a small model, for exact answers."""
+
+import numpy as np
+
+from rareevent.arrays import Floats
+from rareevent.lm.completions import Completions
+from rareevent.lm.model import Model
+from rareevent.lm.network import widened
+from rareevent.lm.prefixes import Prefixes
+from rareevent.lm.prompts import Prompt
+
+MOST_COMPLETIONS = 2_000_000
+
+
+def enumerate_completions(
+    model: Model, prompt: Prompt, max_tokens: int
+) -> tuple[Completions, Floats]:
+    """Every completion that has a positive probability, and those probabilities."""
+    return enumerate_from(model.start(prompt, max_tokens), max_tokens)
+
+
+def enumerate_from(start: Prefixes, max_tokens: int) -> tuple[Completions, Floats]:
+    """The same from the empty prefix of one prompt."""
+    model, live = start.model, start
+    logs = np.zeros((1, max_tokens))  # of each token of each live prefix
+    token_parts, log_parts = [], []
+    for position in range(max_tokens):
+        if sum(map(len, log_parts)) + len(live) * model.vocab_size > MOST_COMPLETIONS:
+            raise ValueError(
+                f"there may be more than {MOST_COMPLETIONS:,} completions; lower max_tokens"
+            )
+        probabilities = live.next_tokens().probabilities()
+        parents, tokens = np.nonzero(probabilities)
+        live, logs = live.select(parents).extend(tokens), logs[parents]
+        logs[:, position] = np.log(probabilities[parents, tokens])
+        finished = model.is_stop[tokens] | (position == max_tokens - 1)
+        token_parts.append(widened(live.tokens[finished], max_tokens))
+        log_parts.append(logs[finished])
+        if finished.all():
+            break
+        live, logs = live.select(~finished), logs[~finished]
+    logs = np.concatenate(log_parts)
+    completions = Completions.of(start, np.concatenate(token_parts))
+    completions.token_log_probabilities[:] = logs
+    return completions, np.exp(logs.sum(axis=1))

@@ -1,0 +1,228 @@
+"""A transformers causal model as a network. The model itself is never changed."""
+
+import inspect
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from rareevent.arrays import Ints
+from rareevent.lm.hf.memory import CopiedMemory, Memory, NoMemory
+from rareevent.lm.hf.paged import PagedMemory, attention_windows
+from rareevent.lm.hf.source import Source, weights_digest
+from rareevent.lm.network import PAD, Forward, Network, padded, right_aligned
+from rareevent.lm.next_tokens import NextTokens
+from rareevent.lm.vocabulary import TokenizerVocabulary
+
+_POSITIONS_PER_PASS = 4096
+_LARGEST_BATCH = 256
+_BATCH_BYTES = 2**31
+
+
+class _Output(NamedTuple):
+    logits: torch.Tensor  # (rows, vocabulary), at each row's last position
+    hidden: torch.Tensor
+    cache: Any
+
+
+class TransformersNetwork(Network):
+    """Runs the model's own forward pass, with the fastest memory that reproduces a plain pass."""
+
+    def __init__(self, module: Any, tokenizer: Any, source: Source | None = None) -> None:
+        self.module, self._source = module, source
+        self.device = module.device
+        self._config = module.config.get_text_config(decoder=True)
+        self._keywords = _forward_keywords(module)
+        self._lock = threading.RLock()
+        self._current: Callable[[], Memory | None] = lambda: None
+        self.context_window = _context_window(self._config)
+        self.stop_tokens = _stop_tokens(module, tokenizer)
+        self._new_memory, size = self._choose_memory()
+        self.rewinds = self._new_memory().rewinds
+        self.stop_tokens = tuple(token for token in self.stop_tokens if token < size)
+        starts = tokenizer.bos_token_id, getattr(self._config, "bos_token_id", None)
+        start = next((t for t in (*starts, *self.stop_tokens) if t is not None and t < size), None)
+        self.vocabulary: TokenizerVocabulary = TokenizerVocabulary(tokenizer, size, start)
+
+    def forward(self, history: Ints, tokens: Ints) -> Forward:
+        with self._lock:
+            memory = self._current()
+            if memory is None:
+                memory = self._new_memory()
+                self._current = weakref.ref(memory)
+            return self._forward(memory, history, tokens)
+
+    def hold(self, nodes: Ints) -> Ints:
+        if not nodes.size:
+            return nodes
+        with self._lock:
+            memory = self._current()
+            return nodes if memory is None else memory.hold(nodes)
+
+    def batch_size(self, length: int) -> int:
+        config = self._config
+        heads = getattr(config, "num_attention_heads", 1)
+        shared = (getattr(config, "num_key_value_heads", None) or heads) / heads
+        width = getattr(config, "hidden_size", 1024) * getattr(config, "num_hidden_layers", 24)
+        row_bytes = 2 * width * shared * length * self.module.dtype.itemsize
+        row_bytes += 8 * self.vocabulary.size
+        scale = 1 if self.device.type == "cpu" else 4
+        return int(np.clip(scale * _BATCH_BYTES // row_bytes, 1, scale * _LARGEST_BATCH))
+
+    def describe(self) -> dict[str, Any]:
+        config = self.module.config
+        return {
+            "name": config.name_or_path or type(self.module).__name__,
+            "revision": getattr(config, "_commit_hash", None),
+            "weights": weights_digest(self.module),
+            "dtype": str(self.module.dtype).removeprefix("torch."),
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._source is not None and self._source.weights == weights_digest(self.module):
+            return self._source.reopen, ()
+        return TransformersNetwork, (self.module, self.vocabulary.tokenizer)
+
+    def _forward(self, memory: Memory, history: Ints, tokens: Ints) -> Forward:
+        # A node fixes all that came before it, except where nodes are bare tokens.
+        parents = history if isinstance(memory, NoMemory) else history[:, -1:]
+        distinct, copies = _distinct_rows(np.hstack([parents, tokens]))
+        history, tokens = history[distinct], tokens[distinct]
+        nodes = memory.hold(np.full(tokens.shape, PAD, dtype=np.int64))
+        outputs, order, work = [], [], 0
+        with torch.inference_mode(), _evaluating(self.module):
+            for rows, count in _passes(memory.groups(history), (tokens != PAD).sum(axis=1)):
+                nodes[rows, :count], output, positions = memory.read(
+                    self._run, right_aligned(history[rows]), tokens[rows, :count]
+                )
+                outputs.append(output)
+                order.append(rows)
+                work += positions
+        logits, hidden = (_joined([output[part] for output in outputs]) for part in (0, 1))
+        next_tokens = NextTokens.from_logits(logits, partial(_rows_on_host, hidden))
+        places = np.argsort(np.concatenate(order))
+        return Forward(memory.hold(nodes[copies]), next_tokens.select(places[copies]), work, memory)
+
+    def _run(self, tokens: Ints, **keywords: Any) -> _Output:
+        keywords = {
+            name: self._send(value) if isinstance(value, np.ndarray) else value
+            for name, value in (keywords | {"logits_to_keep": 1}).items()
+            if name in self._keywords or name not in {"logits_to_keep", "position_ids"}
+        }
+        with _head_input(self.module) as seen:
+            output = self.module(input_ids=self._send(tokens), return_dict=True, **keywords)
+        logits = output.logits[:, -1].float().contiguous()
+        hidden = seen[-1][:, -1].contiguous() if seen else logits[:, :0]
+        return _Output(logits, hidden, output.get("cache"))
+
+    def _send(self, array: Ints) -> torch.Tensor:
+        return torch.tensor(array).to(self.device, non_blocking=True)
+
+    def _choose_memory(self) -> tuple[Callable[[], Memory], int]:
+        """The first memory that matches a plain forward pass, and the number of logits."""
+        windows = attention_windows(self.module.config)
+        candidates: list[Callable[[], Memory]] = [CopiedMemory]
+        if windows is not None:
+            candidates[:0] = [partial(PagedMemory, windows, pads) for pads in (True, False)]
+        rows = _probe_rows(self._config, self.context_window)
+        expected = self._forward(NoMemory(), np.empty((len(rows), 0), np.int64), padded(rows))
+        size = expected.next_tokens.vocab_size
+        expected.next_tokens.entropy()  # refuses a model whose logits are NaN
+        for candidate in candidates:
+            if self._reproduces(candidate(), rows, expected.next_tokens):
+                return candidate, size
+        return NoMemory, size
+
+    def _reproduces(self, memory: Memory, rows: list[Ints], expected: NextTokens) -> bool:
+        """Whether reading rows of unequal length in three pieces gives the expected logits."""
+        history = np.empty((len(rows), 0), dtype=np.int64)
+        try:
+            for piece in (slice(-3), slice(-3, -1), slice(-1, None)):
+                forward = self._forward(memory, history, padded([row[piece] for row in rows]))
+                history = memory.hold(right_aligned(np.hstack([history, forward.nodes])))
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+            return False  # the model's code does not take this kind of cache
+        found, wanted = (part.logits().log_softmax(1) for part in (forward.next_tokens, expected))
+        spread = wanted.nan_to_num(neginf=0).std(1).max().item()
+        rounding = max(2e-3, 16 * torch.finfo(self.module.dtype).eps)
+        return torch.allclose(found, wanted, rtol=0, atol=rounding * spread + 1e-6)
+
+
+def _passes(groups: Ints, counts: Ints) -> Iterator[tuple[Ints, int]]:
+    """The rows of each pass through the model, and how many tokens each of them has."""
+    labels = groups * (counts.max() + 1) + counts
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        count = int(counts[rows[0]])
+        size = max(_POSITIONS_PER_PASS // count, 1)
+        yield from ((rows[first : first + size], count) for first in range(0, len(rows), size))
+
+
+def _distinct_rows(array: Ints) -> tuple[Ints, Ints]:
+    keys = np.ascontiguousarray(array).view(f"V{array.itemsize * array.shape[1]}").ravel()
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _rows_on_host(hidden: torch.Tensor, rows: Ints) -> Any:
+    return hidden[torch.from_numpy(rows)].float().cpu().numpy()
+
+
+@contextmanager
+def _evaluating(module: Any) -> Iterator[None]:
+    """Dropout off for the moment, in a model that is being trained."""
+    training = [part for part in module.modules() if part.training] if module.training else []
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+@contextmanager
+def _head_input(module: Any) -> Iterator[list[torch.Tensor]]:
+    seen: list[torch.Tensor] = []
+    head = module.get_output_embeddings()
+    if head is None:
+        yield seen
+        return
+    with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        yield seen
+
+
+def _forward_keywords(module: Any) -> set[str]:
+    inner = module.get_base_model() if hasattr(module, "peft_config") else module
+    return set(inspect.signature(type(inner).forward).parameters)
+
+
+def _context_window(config: Any) -> int | None:
+    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
+
+
+def _stop_tokens(module: Any, tokenizer: Any) -> tuple[int, ...]:
+    """Those at which ``generate`` would stop; failing any, the tokenizer's own."""
+    for owner in (getattr(module, "generation_config", None), module.config, tokenizer):
+        stops = getattr(owner, "eos_token_id", None)
+        if stops is not None:
+            return tuple(dict.fromkeys(np.atleast_1d(stops).tolist()))
+    return ()
+
+
+def _probe_rows(config: Any, context_window: int | None) -> list[Ints]:
+    """Two rows of unequal length, the longer past any short attention window."""
+    windows = (getattr(config, name, None) for name in ("sliding_window", "window_size"))
+    length = max([7, *(size + 5 for size in windows if isinstance(size, int) and size <= 64)])
+    length = max(min(length, context_window or length), 4)
+    tokens = np.random.default_rng(0).integers(config.vocab_size, size=(2, length))
+    return [tokens[0], tokens[1, : max(length - 3, 4)]]

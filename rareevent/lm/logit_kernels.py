@@ -1,0 +1,287 @@
+"""Compiled passes over rows of float32 logits.
+
+A row is read in blocks that fit the first-level cache. Sums are float32 within a block, where
+they vectorise, and float64 across blocks, so that no rare token is lost to rounding.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from rareevent.arrays import Floats, Ints
+
+Singles = NDArray[np.float32]
+Tables = NDArray[Any]
+
+BLOCK = 512
+_ZERO = np.float32(0)
+_LOWEST_EXPONENT = np.float32(-87)
+# Sums may be reordered. Infinities must keep their meaning: an impossible token's logit is -inf.
+_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+
+
+@intrinsic
+def _float_from_bits(_context: Any, _bits: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(types.float32))
+
+    return types.float32(types.int32), generate
+
+
+@njit(cache=True, error_model="numpy", fastmath={"contract"})
+def vector_exp(exponent: np.float32) -> np.float32:
+    """``exp`` of a number at most 0, to float32 precision, in a form that vectorises."""
+    binary = exponent * np.float32(1.4426950408889634)
+    # Adding 1.5 * 2**23 + 127 leaves the nearest integer, as a biased exponent, in the low bits.
+    shifted = np.float32(binary + np.float32(12583039))
+    rest = binary - (shifted - np.float32(12583039))
+    series = np.float32(1.535336188319500e-4) * rest + np.float32(1.339887440266574e-3)
+    series = series * rest + np.float32(9.618437357674640e-3)
+    series = series * rest + np.float32(5.550332471162809e-2)
+    series = series * rest + np.float32(2.402264791363012e-1)
+    series = series * rest + np.float32(6.931472028550421e-1)
+    series = series * rest + np.float32(1)
+    power = _float_from_bits(np.int32(np.float32(shifted).view(np.int32) << 23))
+    return _ZERO if exponent < _LOWEST_EXPONENT else series * power
+
+
+@_kernel
+def _largest(values: Singles) -> np.float32:
+    # A float maximum does not vectorise, so compare the bits as ordered integers.
+    bits = values.view(np.int32)
+    top = np.int32(-(2**31))
+    for index in range(len(bits)):
+        top = max(top, np.int32(bits[index] ^ ((bits[index] >> 31) & 0x7FFFFFFF)))
+    return _float_from_bits(np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)))
+
+
+@_kernel
+def summarise(logits: Singles, masses: Floats, log_normalizers: Floats, entropies: Floats) -> None:
+    """Each row's log normaliser, its entropy, and the probability of each of its blocks."""
+    blocks = masses.shape[1]
+    tops, moments = np.empty(blocks), np.empty(blocks)
+    for row in range(len(logits)):
+        row_top = -math.inf
+        for block in range(blocks):
+            values = logits[row, block * BLOCK : (block + 1) * BLOCK]
+            top = max(_largest(values), np.float32(-3e38))
+            mass, moment = _ZERO, _ZERO
+            for index in range(len(values)):
+                gap = values[index] - top
+                weight = vector_exp(gap)
+                mass += weight
+                moment += _ZERO if gap < _LOWEST_EXPONENT else weight * gap
+            masses[row, block], moments[block], tops[block] = mass, moment, top
+            row_top = max(row_top, top)
+        total, mean_gap = 0.0, 0.0
+        for block in range(blocks):
+            offset = tops[block] - row_top
+            scale = math.exp(offset)
+            masses[row, block] *= scale
+            total += masses[row, block]
+            mean_gap += scale * moments[block] + masses[row, block] * offset
+        for block in range(blocks):
+            masses[row, block] /= total
+        log_normalizers[row] = row_top + math.log(total)
+        entropies[row] = math.log(total) - mean_gap / total
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _locate(weights: Floats, uniform: float) -> tuple[int, float]:
+    """The entry in which ``uniform`` falls, and how far into it. Never one of weight zero."""
+    total = 0.0
+    for weight in weights:
+        total += weight
+    target, below, last = uniform * total, 0.0, 0
+    for index in range(len(weights)):
+        if weights[index] > 0:
+            last = index
+            if target < below + weights[index]:
+                return index, (target - below) / weights[index]
+            below += weights[index]
+    return last, 1.0
+
+
+@_kernel
+def draw(
+    rows: Ints, uniforms: Floats, tokens: Ints, logits: Singles, masses: Floats, shifts: Floats
+) -> None:
+    """Invert each row's distribution function: first the block, then the token in it."""
+    weights = np.empty(BLOCK)
+    for index in range(len(rows)):
+        row = rows[index]
+        block, fraction = _locate(masses[row], uniforms[index])
+        values = logits[row, block * BLOCK : (block + 1) * BLOCK]
+        for token in range(len(values)):
+            weights[token] = math.exp(values[token] - shifts[row])
+        tokens[index] = block * BLOCK + _locate(weights[: len(values)], fraction)[0]
+
+
+@_kernel
+def class_masses(
+    rows: Ints, choice: Ints, masses: Floats, logits: Singles, shifts: Floats, tables: Tables
+) -> None:
+    """The probability of each class, for each row under its own table."""
+    count = masses.shape[1]
+    weights = np.empty(BLOCK, np.float32)
+    # Four sets of sums, so that a run of tokens of one class does not wait on one addition.
+    sums = np.empty((4, count))
+    for index in range(len(rows)):
+        row_logits, table = logits[rows[index]], tables[choice[index]]
+        shift = np.float32(shifts[rows[index]])
+        sums.fill(0.0)
+        for first in range(0, len(row_logits), BLOCK):
+            values, classes = row_logits[first : first + BLOCK], table[first : first + BLOCK]
+            for token in range(len(values)):
+                weights[token] = vector_exp(values[token] - shift)
+            if count == 2:
+                _add_two_classes(weights, classes, sums)
+            else:
+                _add_by_class(weights, classes, sums)
+        total = 0.0
+        for kind in range(count):
+            masses[index, kind] = sums[0, kind] + sums[1, kind] + sums[2, kind] + sums[3, kind]
+            total += masses[index, kind]
+        for kind in range(count):
+            masses[index, kind] /= total
+
+
+@_kernel
+def _add_two_classes(weights: Singles, classes: Tables, sums: Floats) -> None:
+    first, second = _ZERO, _ZERO
+    for token in range(len(classes)):
+        share = weights[token] * np.float32(np.int32(classes[token]))
+        first += _difference(weights[token], share)
+        second += share
+    sums[0, 0] += first
+    sums[0, 1] += second
+
+
+@_kernel
+def _add_by_class(weights: Singles, classes: Tables, sums: Floats) -> None:
+    for group in range(len(classes) // 4):
+        for lane in range(4):
+            token = np.uint64(4 * group + lane)
+            sums[lane, np.uint64(classes[token])] += weights[token]
+    for token in range(len(classes) // 4 * 4, len(classes)):
+        sums[0, classes[token]] += weights[token]
+
+
+@_kernel
+def draw_in_class(
+    rows: Ints,
+    choice: Ints,
+    chosen: Ints,
+    uniforms: Floats,
+    tokens: Ints,
+    logits: Singles,
+    shifts: Floats,
+    tables: Tables,
+) -> None:
+    """A token from each row's distribution given its chosen class; -1 if that has no mass."""
+    masses, weights = np.empty(-(-logits.shape[1] // BLOCK)), np.empty(BLOCK)
+    for index in range(len(rows)):
+        row_logits, table = logits[rows[index]], tables[choice[index]]
+        shift, kind = np.float32(shifts[rows[index]]), np.int32(chosen[index])
+        for block in range(len(masses)):
+            span = slice(block * BLOCK, (block + 1) * BLOCK)
+            values, classes = row_logits[span], table[span]
+            mass = _ZERO
+            for token in range(len(values)):
+                weight = vector_exp(values[token] - shift)
+                mass += weight if np.int32(classes[token]) == kind else _ZERO
+            masses[block] = mass
+        block, fraction = _locate(masses, uniforms[index])
+        span = slice(block * BLOCK, (block + 1) * BLOCK)
+        values, classes = row_logits[span], table[span]
+        for token in range(len(values)):
+            weights[token] = vector_exp(values[token] - shift) if classes[token] == kind else _ZERO
+        token = block * BLOCK + _locate(weights[: len(values)], fraction)[0]
+        tokens[index] = token if masses[block] > 0 else -1
+
+
+@_kernel
+def add_class_bias(
+    rows: Ints, choice: Ints, biased: Singles, logits: Singles, tables: Tables, bias: Singles
+) -> None:
+    for index in range(len(rows)):
+        values, classes, target = logits[rows[index]], tables[choice[index]], biased[index]
+        if len(bias) == 2:  # a choice of two vectorises; a look-up does not
+            first, second = bias[0], bias[1]
+            for token in range(len(values)):
+                target[token] = values[token] + (second if classes[token] else first)
+        else:
+            for token in range(len(values)):
+                target[token] = values[token] + bias[classes[token]]
+
+
+@_kernel
+def divergence(
+    rows: Ints,
+    other_rows: Ints,
+    results: Floats,
+    logits: Singles,
+    shifts: Floats,
+    other_logits: Singles,
+    other_shifts: Floats,
+) -> None:
+    """The Kullback-Leibler divergence of each row from its partner."""
+    for index in range(len(rows)):
+        row, other_row = rows[index], other_rows[index]
+        shift = np.float32(shifts[row])
+        exact_offset = shifts[row] - other_shifts[other_row]
+        offset = np.float32(exact_offset)
+        total, mean = 0.0, 0.0
+        for first in range(0, logits.shape[1], BLOCK):
+            values = logits[row, first : first + BLOCK]
+            others = other_logits[other_row, first : first + BLOCK]
+            mass, moment = _ZERO, _ZERO
+            for token in range(len(values)):
+                weight = vector_exp(values[token] - shift)
+                log_ratio = _difference(_difference(values[token], others[token]), offset)
+                term = log_ratio if others[token] == -np.inf else weight * log_ratio
+                mass += weight
+                moment += _ZERO if values[token] == -np.inf else term
+            total += mass
+            mean += moment
+        results[index] = mean / total + (offset - exact_offset)
+
+
+@_kernel
+def power_sum(
+    rows: Ints,
+    other_rows: Ints,
+    results: Floats,
+    logits: Singles,
+    shifts: Floats,
+    other_logits: Singles,
+    other_shifts: Floats,
+    powers: Singles,
+) -> None:
+    """The sum over tokens of the product of two rows' probabilities, each to a positive power."""
+    power, other_power = powers[0], powers[1]
+    for index in range(len(rows)):
+        row, other_row = rows[index], other_rows[index]
+        shift, other_shift = np.float32(shifts[row]), np.float32(other_shifts[other_row])
+        total = 0.0
+        for first in range(0, logits.shape[1], BLOCK):
+            values = logits[row, first : first + BLOCK]
+            others = other_logits[other_row, first : first + BLOCK]
+            mass = _ZERO
+            for token in range(len(values)):
+                own = power * _difference(values[token], shift)
+                mass += vector_exp(own + other_power * _difference(others[token], other_shift))
+            total += mass
+        rounding = power * (shift - shifts[row])
+        rounding += other_power * (other_shift - other_shifts[other_row])
+        results[index] = total * math.exp(rounding)
+
+
+@njit(cache=True, fastmath=False)
+def _difference(value: np.float32, shift: np.float32) -> np.float32:
+    """A subtraction that is not reordered, since logits may be large and close."""
+    return value - shift

@@ -1,0 +1,148 @@
+"""Tokens as bytes and text."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+Chat = Sequence[Mapping[str, Any]]
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_REPLACEMENT = "\ufffd"
+
+
+class Vocabulary(ABC):
+    """The tokens of a model, one for each logit. ``decode`` defines a completion's text."""
+
+    size: int
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str | None]:
+        """Each token as its tokenizer spells it; None for a logit that has no token."""
+
+    @property
+    @abstractmethod
+    def token_bytes(self) -> list[bytes]:
+        """What each token adds in the middle of a text; nothing for a special token."""
+
+    @property
+    def opening_bytes(self) -> list[bytes]:
+        """The same for the first token of a text, where some tokenizers drop a space."""
+        return self.token_bytes
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """The usual tokens of a text, with no special token added."""
+
+    @abstractmethod
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        """The text of each sequence, without special tokens."""
+
+    def encode_prompt(self, text: str) -> list[int]:
+        return self.encode(text)
+
+    def encode_chat(self, messages: Chat) -> list[int]:
+        raise ValueError("this model has no chat template; pass the prompt as text or token ids")
+
+    def check_same(self, other: "Vocabulary", role: str) -> None:
+        """Refuse a second model whose ids mean other tokens."""
+        if other is self:
+            return
+        problem = f"the model and its {role} must share a vocabulary, but"
+        if other.size != self.size:
+            raise ValueError(f"{problem} they have {self.size:,} and {other.size:,} logits")
+        if other.names != self.names:
+            token = next(i for i, name in enumerate(self.names) if name != other.names[i])
+            raise ValueError(
+                f"{problem} token {token} is {self.names[token]!r} in the model "
+                f"and {other.names[token]!r} in the {role}"
+            )
+
+
+class TokenizerVocabulary(Vocabulary):
+    """The vocabulary of a transformers tokenizer, for a model with ``size`` logits."""
+
+    def __init__(self, tokenizer: Any, size: int, start_token: int | None) -> None:
+        self.tokenizer, self.size, self._start_token = tokenizer, size, start_token
+
+    @cached_property
+    def names(self) -> list[str | None]:
+        by_id = {token: name for name, token in self.tokenizer.get_vocab().items()}
+        return [by_id.get(token) for token in range(self.size)]
+
+    @cached_property
+    def token_bytes(self) -> list[bytes]:
+        plain = (token for token, text in enumerate(self._alone) if text.strip().isalnum())
+        anchor = next(plain, None)
+        if anchor is None:
+            anchor = next(token for token, text in enumerate(self._alone) if text)
+        after_anchor = self.decode([[anchor, token] for token in range(self.size)])
+        return self._as_bytes([text.removeprefix(self._alone[anchor]) for text in after_anchor])
+
+    @cached_property
+    def opening_bytes(self) -> list[bytes]:
+        return self._as_bytes(self._alone)
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def encode_prompt(self, text: str) -> list[int]:
+        own, full = self.encode(text), self.tokenizer.encode(text)
+        # Keep the start token that the tokenizer adds, once, and never a closing token.
+        added = next((i for i in range(len(full)) if full[i : i + len(own)] == own), 0)
+        if own:
+            return own if own[:added] == full[:added] else full[:added] + own
+        if self._start_token is None:
+            raise ValueError("the prompt is empty and the model has no start token; give a prompt")
+        return [self._start_token]
+
+    def encode_chat(self, messages: Chat) -> list[int]:
+        if not self.tokenizer.chat_template:
+            return super().encode_chat(messages)
+        continues = messages[-1].get("role") == "assistant"
+        return self.tokenizer.apply_chat_template(
+            list(messages),
+            add_generation_prompt=not continues,
+            continue_final_message=continues,
+            return_dict=False,
+        )
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        tokenizer = self.tokenizer
+        if not tokenizer.is_fast:
+            sequences = [[t for t in row if self.names[t] is not None] for row in sequences]
+        decode = tokenizer._decode if tokenizer.is_fast else tokenizer.decode
+        return [decode(list(row), skip_special_tokens=True) for row in sequences]
+
+    @cached_property
+    def _alone(self) -> list[str]:
+        return self.decode([[token] for token in range(self.size)])
+
+    def _as_bytes(self, texts: list[str]) -> list[bytes]:
+        """Decoded tokens as bytes; those that hold part of a character are read from their names."""
+        return [
+            _spelled_bytes(name, text) if name and _REPLACEMENT in text else text.encode()
+            for name, text in zip(self.names, texts, strict=True)
+        ]
+
+
+def _spelled_bytes(name: str, text: str) -> bytes:
+    if match := _BYTE_TOKEN.fullmatch(name):
+        return bytes.fromhex(match[1])
+    if all(letter in _BYTE_OF_LETTER for letter in name):
+        return bytes(_BYTE_OF_LETTER[letter] for letter in name)
+    return text.encode()
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level tokenizers write printable bytes as themselves and the rest from U+0100 up."""
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = sorted(set(range(256)) - set(printable))
+    return {chr(byte): byte for byte in printable} | {
+        chr(256 + rank): byte for rank, byte in enumerate(others)
+    }
+
+
+_BYTE_OF_LETTER = _byte_level_alphabet()
