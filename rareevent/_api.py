@@ -8,6 +8,7 @@ from rareevent.chain_diagnostics import (
     split_r_hat,
 )
 from rareevent.checkpoint import CheckpointError
+from rareevent.control_variates import cross_fit
 from rareevent.estimate import Estimate
 from rareevent.histogram import Histogram
 from rareevent.multistate.estimators import mbar, mbar_tilted
@@ -40,6 +41,7 @@ __all__ = [
     "Status",
     "StudentCopula",
     "chain_mean",
+    "cross_fit",
     "diagnose_chains",
     "effective_sample_size",
     "load",
