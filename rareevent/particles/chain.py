@@ -114,7 +114,7 @@ class Chain:
         return stopped
 
     def call(self, make_loop: Function, *arguments: Any) -> Any:
-        """Call ``make_loop(step, score, returned)(example_state, *arguments)``, compiled if able."""
+        """``make_loop(step, score, returned)(example_state, *arguments)``, compiled if able."""
         build = _compiled_loop if self.compiled else _plain_loop
         return build(make_loop, *self._functions)(copy.copy(self._like), *arguments)
 

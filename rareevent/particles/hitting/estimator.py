@@ -1,0 +1,170 @@
+"""The default estimator of hitting probabilities."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rareevent.arguments import as_count
+from rareevent.arrays import Floats
+from rareevent.particles.chain import CEMETERY, Chain, Function
+from rareevent.particles.hitting.ensemble import Question, simulate
+from rareevent.particles.hitting.exploration import Places
+from rareevent.particles.hitting.guide import Guide
+from rareevent.particles.hitting.history import trace
+from rareevent.particles.hitting.pilot import Pilot, work_of
+from rareevent.particles.hitting.result import HittingEstimate
+from rareevent.particles.hitting.transitions import Arrays
+from rareevent.particles.hitting.verdict import (
+    combine,
+    decided_at_start,
+    judge,
+    level_not_reached,
+    with_cemetery,
+)
+from rareevent.run import PathLike, Run, Seed
+
+LEAST_BUDGET = 1_000
+MOST_PATHS = 10_000
+FEWEST_ISLANDS, MOST_ISLANDS = 12, 128
+MOST_NUMBERS_PER_SWEEP = 250_000
+SPEED_HINT = (
+    "This ran as plain Python. With step, score and returned compiled by numba.njit, cheap steps "
+    "run about 100 times faster, and on all cores."
+)
+
+
+def hitting_probability(
+    step: Function,
+    start: Any,
+    score: Function,
+    threshold: float,
+    *,
+    returned: Function | None = None,
+    max_steps: int | None = None,
+    budget: int = 1_000_000,
+    paths: int = 0,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+) -> HittingEstimate:
+    """P(the chain reaches ``score(x) >= threshold`` before ``returned(x)``, within ``max_steps``).
+
+    ``step(x, rng)`` takes a state (a number, a tuple or a 1-D array) and a NumPy generator, and
+    returns the next state. It may change an array in place, but must remember nothing between
+    calls. ``start`` is a state, or a function ``start(rng)`` that draws one. Functions compiled
+    with ``numba.njit`` run at native speed on all cores. ``budget`` is the most calls of ``step``,
+    pilot included. ``paths`` asks for that many sample paths that hit, at up to a tenth of it.
+
+    A pilot learns the chance of a hit from each state and time left, starting from ``score``. With
+    that frozen, islands of weighted paths split where it pays and merge elsewhere (the weighted
+    ensemble of Huber and Kim, 1996, with the allocation of Aristoff and Zuckerman, 2020). The
+    estimate is unbiased however poor the pilot. Its error bar comes from the spread of the
+    islands, allows for their skew, and assumes that they met every route that matters. If paths
+    outlast the budget, ``bracket`` bounds what they could add and the interval includes it.
+    """
+    chain = Chain(step, start, score, threshold, returned)
+    budget = as_count("budget", budget, at_least=LEAST_BUDGET)
+    paths = as_count("paths", paths, at_least=0, at_most=MOST_PATHS)
+    if max_steps is not None:
+        max_steps = as_count("max_steps", max_steps, at_least=0)
+    settings = {
+        "step": step,
+        "start": start,
+        "score": score,
+        "threshold": threshold,
+        "returned": returned,
+        "max_steps": max_steps,
+        "budget": budget,
+        "paths": paths,
+    }
+    options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint}
+    with Run(
+        "hitting_probability", settings, rng=rng, total=budget, unit="transitions", **options
+    ) as run:
+        question = Question(chain, chain.threshold, max_steps, _patience(chain, max_steps, budget))
+        estimate = _estimate(question, budget, paths, run)
+    hint = "" if chain.compiled else SPEED_HINT
+    return replace(estimate, work_unit="transitions", hint=hint, provenance=run.provenance)
+
+
+def _patience(chain: Chain, max_steps: int | None, budget: int) -> int:
+    affordable = max(budget // 1_000, min(budget // 20, 5_000))
+    if max_steps is not None:
+        return min(max_steps, budget // 20) or 1
+    return affordable if chain.can_return else min(affordable, 1_000)
+
+
+def _estimate(question: Question, budget: int, paths: int, run: Run) -> HittingEstimate:
+    chain = question.chain
+    starts = chain.run(1, 0, run.generator())
+    if chain.random_start:
+        starts = chain.run(int(np.clip(budget / 100, 1_000, 20_000)), 0, run.generator())
+    live = starts.outcomes == CEMETERY
+    if question.max_steps == 0 or not live.any():
+        return decided_at_start(starts, chain.random_start)
+    places = Places(starts.states, starts.scores, starts.steps).take(live)
+    pilot = Pilot(question, places, budget, run)
+    guide = pilot.learn()
+    left = budget - pilot.work
+
+    if not pilot.reached_target and pilot.goal > places.scores.max():
+        outputs = _produce(replace(question, threshold=pilot.goal), guide, left, run)
+        bound = with_cemetery(combine(outputs), question, outputs, 0.0)
+        estimate = level_not_reached(bound, pilot.goal, question.threshold)
+        return replace(estimate, work=pilot.work + bound.work, pilot_work=pilot.work)
+
+    traced: tuple[Floats, ...] = ()
+    if paths:
+        traced, work = _sample_paths(question, guide, left, paths, run)
+        left -= work
+    may_not_end = chain.can_return and question.max_steps is None
+    held_back = min(left // 30, 100 * int(guide.path_steps)) if may_not_end else 0
+    outputs = _produce(question, guide, left - held_back, run)
+    left -= sum(map(work_of, outputs))
+    endless = 0.0
+    if may_not_end:
+        longest = max(int(output["elapsed"]) for output in outputs)
+        task = (chain, longest, min(left, 2 * held_back + longest), run.generator())
+        [census] = run.map(_census, [task], work=work_of, prefer=chain.prefer)
+        endless, left = float(census["endless"]), left - work_of(census)
+    estimate = with_cemetery(judge(combine(outputs), pilot.rehearsal), question, outputs, endless)
+    return replace(estimate, work=budget - left, pilot_work=pilot.work, paths=traced)
+
+
+def _produce(question: Question, guide: Guide, budget: int, run: Run) -> list[Arrays]:
+    """Run the islands, in tasks whose number depends on the question and not on the workers."""
+    paths_abreast = budget / guide.path_steps
+    # Islands that share a budget lend to each other, and wide sweeps dilute Python's overhead.
+    tasks = 2 ** int(np.clip(math.log2(paths_abreast / 2_000), 0, 4))
+    numbers = paths_abreast * (question.chain.dimension + 4)
+    tasks = max(tasks, math.ceil(numbers / MOST_NUMBERS_PER_SWEEP))
+    islands = math.ceil(np.clip(paths_abreast / 12, FEWEST_ISLANDS, MOST_ISLANDS) / tasks)
+    work = [(question, guide, islands, budget // tasks, rng) for rng in run.generators(tasks)]
+    return run.map(simulate, work, work=work_of, prefer=question.chain.prefer)
+
+
+def _sample_paths(
+    question: Question, guide: Guide, left: int, count: int, run: Run
+) -> tuple[tuple[Floats, ...], int]:
+    """Paths with every step kept, from a run of their own, and the work that they took."""
+    dimension = question.chain.dimension
+    budget = min(left // 10, 10_000_000 // (dimension + 5))
+    task = (question, replace(guide, stride=1), budget, count, run.generator())
+    [output] = run.map(trace, [task], work=work_of, prefer=question.chain.prefer)
+    states = output["states"][:, 0] if dimension == 1 else output["states"]
+    return tuple(np.split(states, np.cumsum(output["lengths"]))[:-1]), work_of(output)
+
+
+def _census(chain: Chain, longest: int, budget: int, rng: np.random.Generator) -> Arrays:
+    """The share of plain paths that outlive every guided one, which merging may have hidden."""
+    cap = max(2 * longest, budget // 32)
+    cap = cap if cap <= budget else max(longest, 1)
+    paths = endless = work = 0
+    while paths < 1_000 and (count := min((budget - work) // cap, 1_000)):
+        stopped = chain.run(count, cap, rng)
+        paths, work = paths + count, work + int(stopped.steps.sum())
+        endless += int((stopped.outcomes == CEMETERY).sum())
+    return {"endless": np.asarray(endless / max(paths, 1)), "work": np.asarray(work)}

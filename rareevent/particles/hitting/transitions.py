@@ -1,0 +1,70 @@
+"""The moves that a pilot has seen, from which the guide is learned."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rareevent.arrays import Floats, Ints
+from rareevent.particles.chain import Outcomes, Stopped
+
+Arrays = dict[str, Any]
+
+
+class Transitions(NamedTuple):
+    """Moves of one stride each, from an origin to an end."""
+
+    origins: Floats  # (moves, dimension)
+    origin_scores: Floats
+    ages: Ints  # steps from the start to the origin
+    ends: Floats  # (moves, dimension)
+    scores: Floats
+    outcomes: Outcomes
+    steps: Ints
+    counts: Floats  # how many simulated moves each one stands for
+    densities: Floats  # the chain's own density at the origin over the density sampled, to a factor
+    responses: Floats  # a noisy log of the origin's value over that of its score band; NaN if none
+
+    @classmethod
+    def of(cls, origins: Floats, origin_scores: Floats, ages: Ints, stopped: Stopped) -> Self:
+        """Moves that carry no weights."""
+        ones = np.ones(len(origins))
+        return cls(origins, origin_scores, ages, *stopped, ones, ones, np.full(len(ones), np.nan))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    @classmethod
+    def read(cls, arrays: Arrays) -> Self:
+        """The moves among a task's output."""
+        return cls(*(arrays[name] for name in cls._fields))
+
+    @property
+    def size(self) -> int:
+        return len(self.scores)
+
+    def take(self, rows: Any) -> Self:
+        return type(self)(*(column[rows] for column in self))
+
+    def thinned(self, chances: Floats, rng: np.random.Generator) -> Self:
+        """Each move kept with its own chance, and counted more for it."""
+        rows = np.flatnonzero(rng.random(self.size) < chances)
+        kept = self.take(rows)
+        return kept._replace(counts=kept.counts / np.minimum(chances[rows], 1.0))
+
+
+def grid_codes(values: Floats, bins: int) -> Ints:
+    """Which of ``bins`` equal slices of their finite range the values fall in."""
+    finite = values[np.isfinite(values)]
+    if finite.size == 0:
+        return np.zeros(len(values), np.int64)
+    inner_edges = np.linspace(finite.min(), finite.max(), bins + 1)[1:-1]
+    return np.searchsorted(inner_edges, values)
+
+
+def evening_shares(scores: Floats) -> Floats:
+    """Shares that sum to 1: half spread evenly over the samples, half over the score's range."""
+    codes = grid_codes(scores, 64)
+    sparseness = 1 / np.bincount(codes)[codes]
+    return 0.5 * sparseness / sparseness.sum() + 0.5 / len(scores)

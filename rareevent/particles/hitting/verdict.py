@@ -1,0 +1,124 @@
+"""From the islands' outputs to an estimate, and whether its error bar can be believed."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rareevent.estimate import Estimate
+from rareevent.particles.chain import HIT, Stopped
+from rareevent.particles.hitting.ensemble import Question
+from rareevent.particles.hitting.result import HittingEstimate, HittingTime
+from rareevent.particles.hitting.transitions import Arrays
+from rareevent.status import Status
+
+FEWEST_EFFECTIVE_REPLICATES = 2.5
+MORE = "Raise the budget, or give a score that follows the way to the target more closely."
+
+
+def combine(outputs: list[Arrays]) -> HittingEstimate:
+    """The mean over all replicates, with the law of the hitting time."""
+    estimates, time_sums, times, time_weights = (
+        np.concatenate([output[name] for output in outputs])
+        for name in ("estimates", "time_sums", "times", "time_weights")
+    )
+    fields = {"replicates": estimates, "work": sum(int(output["work"]) for output in outputs)}
+    total = estimates.sum()
+    if total > 0:
+        steps, places = np.unique(times, return_inverse=True)
+        mean = time_sums.sum() / total
+        residuals = (time_sums - mean * estimates) / total
+        fields["hitting_time"] = HittingTime(
+            steps=steps,
+            probabilities=np.bincount(places, time_weights) / total,
+            mean=float(mean),
+            mean_error=float(residuals.std(ddof=1) * math.sqrt(len(estimates))),
+        )
+    with np.errstate(divide="ignore"):
+        estimate = HittingEstimate.from_log_samples(np.log(estimates), **fields)
+    if total == 0:
+        return estimate
+    # Replicates that all agree still leave the doubt of one path in all those that hit.
+    least_error = estimate.scaled_value / sum(int(output["hits"]) for output in outputs)
+    return replace(
+        estimate,
+        scaled_value=min(estimate.scaled_value, math.exp(min(-estimate.log_scale, 700))),
+        scaled_error=max(estimate.scaled_error, least_error),
+    )
+
+
+def judge(estimate: HittingEstimate, rehearsal: Estimate | None = None) -> HittingEstimate:
+    """The estimate, marked unreliable if it rests on too little or contradicts the rehearsal."""
+    if not estimate.reliable:
+        return estimate
+    shares = estimate.replicates / estimate.replicates.sum()
+    if 1 / (shares @ shares) < FEWEST_EFFECTIVE_REPLICATES:
+        message = f"One replicate holds {shares.max():.0%} of the estimate. {MORE}"
+        return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
+    # An unbiased rehearsal is 100 times too high in under one run in 100, whatever its law.
+    if rehearsal is not None and rehearsal.value > 100 * estimate.confidence_interval()[1]:
+        message = f"The pilot found {rehearsal.value:.2g}, so a route was lost. {MORE}"
+        return estimate.unreliable(Status.ROUTES_DISAGREE, message)
+    return estimate
+
+
+def with_cemetery(
+    estimate: HittingEstimate, question: Question, outputs: list[Arrays], endless: float
+) -> HittingEstimate:
+    """The estimate with the paths that outlasted the budget, of which ``endless`` is a measure."""
+    unfinished = float(np.mean([output["unfinished"] for output in outputs]))
+    worth = float(np.mean([output["unfinished_worth"] for output in outputs]))
+    if question.max_steps is None and not question.chain.can_return:
+        endless = 1 - estimate.value
+    estimate = replace(estimate, cemetery=min(max(unfinished, endless), 1 - estimate.value))
+    doubt = max(endless, worth)
+    if doubt == 0 or (estimate.value > 0 and doubt <= 0.2 * estimate.standard_error):
+        return estimate
+    return truncated(estimate)
+
+
+def truncated(estimate: HittingEstimate) -> HittingEstimate:
+    """The estimate with its interval stretched over the cemetery bracket."""
+    low, high = estimate.bracket
+    message = (
+        f"Some paths had neither hit nor returned when the budget ran out, so the probability lies "
+        f"between {low:.3g} and {high:.3g}. Set max_steps, or make returned cover the states from "
+        "which the target is out of reach."
+    )
+    # The cemetery's own probability is known only roughly.
+    bounds = estimate.log_confidence_interval()[0], math.log(min(low + 5 * (high - low), 1.0))
+    return estimate.unreliable(Status.TRUNCATED, message, log_bounds=bounds)
+
+
+def level_not_reached(bound: HittingEstimate, level: float, threshold: float) -> HittingEstimate:
+    """Zero, with the probability of the best level reached as an upper bound."""
+    bound = judge(bound) if bound.status is not Status.TRUNCATED else bound
+    message = (
+        f"The threshold {threshold:g} was not reached; the best score was {level:g}, and the upper "
+        f"bound is the probability of that. The event may be impossible. {MORE} {bound.message}"
+    )
+    zero = HittingEstimate(
+        scaled_value=0.0, scaled_error=math.inf, quantity="probability", cemetery=bound.cemetery
+    )
+    bounds = -math.inf, bound.log_confidence_interval(0.99)[1]
+    return zero.unreliable(Status.LEVEL_NOT_REACHED, message.strip(), log_bounds=bounds)
+
+
+def decided_at_start(starts: Stopped, random_start: bool) -> HittingEstimate:
+    """The estimate when no path takes a step."""
+    hits = int((starts.outcomes == HIT).sum())
+    time = HittingTime(steps=np.zeros(1, np.int64), probabilities=np.ones(1), mean=0, mean_error=0)
+    fields = {"hitting_time": time} if hits else {}
+    if random_start:
+        return HittingEstimate.from_hits(hits, len(starts.outcomes), **fields)
+    message = "" if hits else (
+        "No step was taken: max_steps is 0, or the start already counts as returned. For a cycle "
+        "that leaves the return set and comes back, start one step outside it."
+    )  # fmt: skip
+    return HittingEstimate(
+        scaled_value=float(hits),
+        scaled_error=0.0,
+        quantity="probability",
+        message=message,
+        **fields,
+    )
