@@ -13,6 +13,8 @@ from rareevent.estimate import Estimate
 from rareevent.histogram import Histogram
 from rareevent.multistate.estimators import mbar, mbar_tilted
 from rareevent.multistate.reweighting import Reweighting
+from rareevent.particles.hitting.estimator import hitting_probability
+from rareevent.particles.hitting.result import HittingEstimate, HittingTime
 from rareevent.pooling import PooledEstimate, pool
 from rareevent.resampling import resample
 from rareevent.result import Provenance, Result
@@ -32,6 +34,8 @@ __all__ = [
     "Estimate",
     "GaussianCopula",
     "Histogram",
+    "HittingEstimate",
+    "HittingTime",
     "LogWeights",
     "PooledEstimate",
     "Provenance",
@@ -44,6 +48,7 @@ __all__ = [
     "cross_fit",
     "diagnose_chains",
     "effective_sample_size",
+    "hitting_probability",
     "load",
     "mbar",
     "mbar_tilted",
