@@ -4,10 +4,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rareevent.arrays import Bools, Ints
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.lm.decoding import Step
+from rareevent.lm.model import Model
+from rareevent.lm.prefixes import Prefixes
+from rareevent.lm.token_classes import TokenClasses
+from rareevent.lm.vocabulary import Vocabulary
 
 _SENTENCE_MARKS = ".!?"
 _SENTENCE_END = re.compile(f"[{_SENTENCE_MARKS}]+")
@@ -16,6 +22,8 @@ _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 # The kind of character at the edge of a text. An empty text ends in a gap.
 GAP, WORD, MARK = range(3)
 _EMPTY, _STOP = -1, 3
+
+_LARGEST_GROWTH = (12, 1, 1)
 
 
 def count_text(text: str) -> tuple[int, int, int]:
@@ -52,22 +60,68 @@ class CountClasses:
     def __len__(self) -> int:
         return len(self.stops)
 
-    def walk(self, tokens: Ints) -> tuple[Ints, Ints]:
-        """The counts (rows, steps + 1, 3) and edges (rows, steps + 1) of every prefix.
+    def after(self, tokens: Ints) -> tuple[Ints, Ints]:
+        """The counts (rows, 3) and the edge of each row of tokens. Padding (-1) adds nothing."""
+        present, classes = tokens >= 0, self.of_token[tokens]
+        sets_edge = present & (self.next_edges[GAP] == self.next_edges[WORD])[classes]
+        own_edges = np.pad(self.next_edges[GAP, classes], ((0, 0), (1, 0)), constant_values=GAP)
+        places = np.pad(sets_edge, ((0, 0), (1, 0))) * np.arange(tokens.shape[1] + 1)
+        edges = np.take_along_axis(own_edges, np.maximum.accumulate(places, axis=1), axis=1)
+        added = self.increments[edges[:, :-1], classes] * present[..., None]
+        return added.sum(axis=1), edges[:, -1]
 
-        Padding (-1) adds nothing.
-        """
-        rows, steps = tokens.shape
-        counts = np.zeros((rows, steps + 1, 3), dtype=np.int64)
-        edges = np.full((rows, steps + 1), GAP)
-        for step in range(steps):
-            present, edge = tokens[:, step] >= 0, edges[:, step]
-            classes = self.of_token[tokens[:, step]]
-            counts[:, step + 1] = (
-                counts[:, step] + present[:, None] * self.increments[edge, classes]
-            )
-            edges[:, step + 1] = np.where(present, self.next_edges[edge, classes], edge)
-        return counts, edges
+
+@dataclass(frozen=True)
+class Growths:
+    """The few ways in which one token can raise the counts, with unusually large ones capped.
+
+    A potential of the counts needs no more of a next-token distribution than their masses.
+    """
+
+    exact: CountClasses
+    classes: TokenClasses  # one table for each edge
+    increments: Ints  # (growths, 3)
+    stops: Bools  # (growths,)
+
+    @classmethod
+    def of(cls, model: Model) -> "Growths":
+        """Built once for each vocabulary and set of stop tokens."""
+        known = _GROWTHS.setdefault(model.vocabulary, {})
+        key = model.stop_tokens.tobytes()
+        if key not in known:
+            exact = CountClasses.build(model.vocabulary.token_bytes, model.is_stop)
+            capped = np.minimum(exact.increments, _LARGEST_GROWTH)
+            capped[:, exact.stops] = -1
+            kinds, index = np.unique(capped.reshape(-1, 3), axis=0, return_inverse=True)
+            classes = TokenClasses(index.reshape(3, -1)[:, exact.of_token])
+            known[key] = cls(exact, classes, kinds.clip(0), kinds[:, 0] < 0)
+        return known[key]
+
+    def __len__(self) -> int:
+        return len(self.stops)
+
+
+_GROWTHS: WeakKeyDictionary[Vocabulary, dict[bytes, Growths]] = WeakKeyDictionary()
+
+
+class RunningCounts:
+    """The counts of a batch as it goes through the decode loop."""
+
+    def __init__(self, prefixes: Prefixes) -> None:
+        self.growths = Growths.of(prefixes.model)
+        self.counts, self.edges = self.growths.exact.after(prefixes.tokens)
+
+    def advance(self, step: Step, tokens: Ints) -> tuple[Ints, Floats, Ints]:
+        """Take in the tokens. Returns the counts before, each growth's mass, and the growths."""
+        exact = self.growths.exact
+        counts, edges = self.counts[step.rows], self.edges[step.rows]
+        self.counts[step.rows] += exact.increments[edges, exact.of_token[tokens]]
+        self.edges[step.rows] = exact.next_edges[edges, exact.of_token[tokens]]
+        classes = self.growths.classes.choose(edges)
+        return counts, step.next.class_masses(classes), classes.of(tokens)
+
+    def select(self, rows: Ints) -> None:
+        self.counts, self.edges = self.counts[rows], self.edges[rows]
 
 
 def _signature(text: str) -> tuple[int, int, int, int, int]:
