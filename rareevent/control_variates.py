@@ -8,6 +8,7 @@ from rareevent.arrays import Floats, Ints
 ENOUGH_HITS = 30
 # A coefficient fitted on fewer samples adds more variance than it removes.
 _FEWEST_TRAINING_SAMPLES = 24
+_IMPLAUSIBLE_ERRORS = 3.5
 
 
 def assign_folds(count: int, folds: int, groups: ArrayLike | None = None) -> Ints:
@@ -22,8 +23,9 @@ def fit_coefficient(plain: ArrayLike, improved: ArrayLike, min_hits: int = 0) ->
 
     Both are unbiased estimates from the same samples: ``(samples,)``, or ``(samples, d)`` for a
     vector, whose coordinates share ``c`` and add their variances. The result is 1 where the
-    samples cannot tell: if the two always agree, or fewer than ``min_hits`` of ``plain`` differ
-    from its commonest value, so that it has not shown its variance.
+    samples cannot tell: if the two always agree; if fewer than ``min_hits`` of ``plain`` differ
+    from its commonest value; or if the two means are implausibly far apart, a sign that ``plain``
+    has yet to meet the rare values that hold its variance.
     """
     plain, improved = np.asarray(plain, np.float64), np.asarray(improved, np.float64)
     if len(plain) < 2 or not (np.isfinite(plain).all() and np.isfinite(improved).all()):
@@ -31,13 +33,16 @@ def fit_coefficient(plain: ArrayLike, improved: ArrayLike, min_hits: int = 0) ->
     if min_hits and _rarer_outcomes(plain) < min_hits:
         return 1.0
     correction = plain - improved
-    correction -= correction.mean(axis=0)
-    scale = np.abs(correction).max()
+    scale = np.abs(correction - correction[0]).max()
     if scale <= 1e-12 * np.abs(plain).max():
         return 1.0
     correction /= scale  # squares of tiny terms would underflow
-    covariance = np.vdot((plain - plain.mean(axis=0)) / scale, correction)
-    return float(covariance / np.vdot(correction, correction))
+    gap = correction.mean(axis=0)
+    correction -= gap
+    squares = np.vdot(correction, correction)
+    if np.vdot(gap, gap) * len(plain) ** 2 > _IMPLAUSIBLE_ERRORS**2 * squares:
+        return 1.0
+    return float(np.vdot((plain - plain.mean(axis=0)) / scale, correction) / squares)
 
 
 def cross_fit(
@@ -74,5 +79,5 @@ def cross_fit(
 
 def _rarer_outcomes(plain: Floats) -> int:
     """The samples that differ from the commonest value: hits if rare, and misses if not."""
-    counts = np.unique(plain, axis=0, return_counts=True)[1]
+    counts = np.unique(plain, axis=0 if plain.ndim > 1 else None, return_counts=True)[1]
     return int(len(plain) - counts.max())

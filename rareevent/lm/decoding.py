@@ -1,12 +1,13 @@
 """The one decode loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from rareevent.arrays import Bools, Ints
 from rareevent.lm.completions import Completions
+from rareevent.lm.model import Model
 from rareevent.lm.network import PAD, widened
 from rareevent.lm.next_tokens import NextTokens
 from rareevent.lm.prefixes import Meter, Prefixes
@@ -22,6 +23,13 @@ class Step:
     prefixes: Prefixes
     next: NextTokens
     rng: np.random.Generator
+    _companions: dict[Model, Prefixes]
+
+    def next_under(self, model: Model) -> NextTokens:
+        """The next tokens under another model, which reads the batch once for all who ask."""
+        if model not in self._companions:
+            self._companions[model] = self.prefixes.under(model)
+        return self._companions[model].next_tokens()
 
 
 class Hook:
@@ -106,6 +114,7 @@ class _Batch:
         self.tokens = widened(prefixes.tokens[:, :max_tokens], max_tokens)
         self.log_probabilities = np.zeros(self.tokens.shape)
         self.live, self.rows = prefixes.metered(self._meter), np.arange(len(prefixes))
+        self._companions: dict[Model, Prefixes] = {}
         self._finished: list[tuple[Prefixes, Ints]] = []
         self._retire((prefixes.lengths > 0) & self._is_stop[prefixes.last_tokens])
 
@@ -123,23 +132,27 @@ class _Batch:
             prefixes=self.live,
             next=self.live.next_tokens(),
             rng=rng,
+            _companions=self._companions,
         )
 
     def advance(self, step: Step, tokens: Ints) -> None:
         self.tokens[self.rows, step.position] = tokens
         self.log_probabilities[self.rows, step.position] = step.next.log_probabilities(tokens)
-        self.live = self.live.extend(tokens)
+        self._change(lambda prefixes: prefixes.extend(tokens))
         self._retire(self._is_stop[tokens])
 
     def resample(self, ancestors: Ints) -> None:
-        def descendants(prefixes: Prefixes, rows: Ints) -> tuple[Prefixes, Ints]:
+        def descendants(rows: Ints) -> tuple[Ints, Ints]:
+            """Which of ``rows`` each of their heirs comes from, and the heirs' new places."""
             places = np.full(len(self.tokens), PAD)
             places[rows] = np.arange(len(rows))
             heirs = np.flatnonzero(places[ancestors] != PAD)
-            return prefixes.select(places[ancestors[heirs]]), heirs
+            return places[ancestors[heirs]], heirs
 
-        self.live, self.rows = descendants(self.live, self.rows)
-        self._finished = [descendants(*part) for part in self._finished]
+        parents, self.rows = descendants(self.rows)
+        self._change(lambda prefixes: prefixes.select(parents))
+        finished = [(prefixes, *descendants(rows)) for prefixes, rows in self._finished]
+        self._finished = [(prefixes.select(kept), rows) for prefixes, kept, rows in finished]
         self.origins, self.tokens = self.origins[ancestors], self.tokens[ancestors]
         self.log_probabilities = self.log_probabilities[ancestors]
 
@@ -164,4 +177,9 @@ class _Batch:
             return
         if self._keep_prefixes:
             self._finished.append((self.live.select(stopped).bare(), self.rows[stopped]))
-        self.live, self.rows = self.live.select(~stopped), self.rows[~stopped]
+        self.rows = self.rows[~stopped]
+        self._change(lambda prefixes: prefixes.select(~stopped))
+
+    def _change(self, change: Callable[[Prefixes], Prefixes]) -> None:
+        self.live = change(self.live)
+        self._companions = {model: change(rows) for model, rows in self._companions.items()}

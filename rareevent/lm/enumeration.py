@@ -4,9 +4,10 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.lm.completions import Completions
+from rareevent.lm.decoding import Forced, decode
 from rareevent.lm.model import Model
 from rareevent.lm.network import widened
-from rareevent.lm.prefixes import Prefixes
+from rareevent.lm.observables import ObservableLike, as_observable
 from rareevent.lm.prompts import Prompt
 
 MOST_COMPLETIONS = 2_000_000
@@ -16,12 +17,7 @@ def enumerate_completions(
     model: Model, prompt: Prompt, max_tokens: int
 ) -> tuple[Completions, Floats]:
     """Every completion that has a positive probability, and those probabilities."""
-    return enumerate_from(model.start(prompt, max_tokens), max_tokens)
-
-
-def enumerate_from(start: Prefixes, max_tokens: int) -> tuple[Completions, Floats]:
-    """The same from the empty prefix of one prompt."""
-    model, live = start.model, start
+    live = start = model.start(prompt, max_tokens)
     logs = np.zeros((1, max_tokens))  # of each token of each live prefix
     token_parts, log_parts = [], []
     for position in range(max_tokens):
@@ -43,3 +39,18 @@ def enumerate_from(start: Prefixes, max_tokens: int) -> tuple[Completions, Float
     completions = Completions.of(start, np.concatenate(token_parts))
     completions.token_log_probabilities[:] = logs
     return completions, np.exp(logs.sum(axis=1))
+
+
+def enumerate_values(
+    model: Model, prompt: Prompt, observable: ObservableLike, max_tokens: int
+) -> tuple[Completions, Floats, Floats]:
+    """Every completion, its probability, and the observable's value on it."""
+    completions, probabilities = enumerate_completions(model, prompt, max_tokens)
+    observable = as_observable(observable)
+    if observable.from_tokens:
+        return completions, probabilities, observable.values(completions)
+    prefixes = model.start(prompt, max_tokens).repeat(len(completions))
+    tracker = observable.value_tracker(prefixes, max_tokens)
+    hooks = [Forced(completions.tokens), tracker]
+    read = decode(prefixes, max_tokens, np.random.default_rng(0), hooks)
+    return completions, probabilities, tracker.finish(read)[0]

@@ -97,6 +97,13 @@ class Model:
         return f"<{type(self).__name__} {self.network.describe()['name']}{options}>"
 
 
+def check_companion(role: str, other: Model, start: Prefixes, max_tokens: int) -> None:
+    """Refuse a second model that cannot read the same completions."""
+    check_model(f"the {role}", other)
+    start.model.vocabulary.check_same(other.vocabulary, role)
+    other.start(max(start.prompt_ids, key=len), max_tokens)
+
+
 def check_model(name: str, model: Any) -> None:
     if not isinstance(model, Model):
         raise TypeError(

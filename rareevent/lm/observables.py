@@ -12,6 +12,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.description import describe
 from rareevent.lm.completions import Completions
 from rareevent.lm.decoding import Hook, Step
+from rareevent.lm.model import Model
 from rareevent.lm.prefixes import Prefixes
 from rareevent.run import Run
 
@@ -26,6 +27,7 @@ class Observable:
     counts_hits = False  # whether it is a count or an event, which plain sampling may never see
     bounds = (-math.inf, math.inf)
     from_tokens = True  # whether ``values`` needs no pass through a model
+    models: tuple[Model, ...] = ()  # other models that it runs
 
     @property
     def name(self) -> str:

@@ -121,7 +121,7 @@ class TokenizerVocabulary(Vocabulary):
         return self.decode([[token] for token in range(self.size)])
 
     def _as_bytes(self, texts: list[str]) -> list[bytes]:
-        """Decoded tokens as bytes; those that hold part of a character are read from their names."""
+        """Decoded tokens as bytes. A token that holds part of a character is read by name."""
         return [
             _spelled_bytes(name, text) if name and _REPLACEMENT in text else text.encode()
             for name, text in zip(self.names, texts, strict=True)

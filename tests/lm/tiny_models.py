@@ -2,15 +2,12 @@
 
 from functools import cache
 
-import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from rareevent.lm.decoding import Forced, decode
-from rareevent.lm.enumeration import enumerate_completions
+from rareevent.lm.enumeration import enumerate_values
 from rareevent.lm.loading import load
-from rareevent.lm.observables import as_observable
 
 STOP = "</s>"  # token 0 of every tokenizer here
 WINDOW = 3
@@ -95,15 +92,8 @@ def tiny_model(family="gpt2", tokenizer="word", seed=0):
 
 def exact_values(model, prompt, observable, max_tokens):
     """The observable on every completion, and the completions' probabilities."""
-    completions, probabilities = enumerate_completions(model, prompt, max_tokens)
-    observable = as_observable(observable)
-    if observable.from_tokens:
-        return observable.values(completions), probabilities
-    prefixes = model.start(prompt, max_tokens).repeat(len(completions))
-    tracker = observable.value_tracker(prefixes, max_tokens)
-    hooks = [Forced(completions.tokens), tracker]
-    read = decode(prefixes, max_tokens, np.random.default_rng(0), hooks)
-    return tracker.finish(read)[0], probabilities
+    _, probabilities, values = enumerate_values(model, prompt, observable, max_tokens)
+    return values, probabilities
 
 
 def exact_mean(model, prompt, observable, max_tokens):
