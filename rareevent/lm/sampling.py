@@ -84,12 +84,9 @@ def collect_terms(
         given = None if tokens is None else tokens[rows]
         tasks.append((own.select(local), shared, recipe, given, run.generator()))
     parts = run.map(_batch_terms, tasks, work=lambda part: float(part["work"]))
-    arrays = {name: np.concatenate([part[name] for part in parts]) for name in _BY_ROW}
-    work = sum(int(part["work"]) for part in parts) + len(models) * prompt_work
+    work = sum(int(part.pop("work")) for part in parts) + len(models) * prompt_work
+    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return Terms(**arrays, origins=origins, work=work)
-
-
-_BY_ROW = ["plain", "potential", "log_probabilities", "log_weights", "identities", "lengths", "stopped"]
 
 
 def _batch_terms(

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ def summarise(
     )
     name = name or observable.name
     edges = np.flatnonzero(np.diff(terms.origins, prepend=-1, append=-1))
-    parts = [terms.select(slice(*ends), 0) for ends in zip(edges, edges[1:], strict=False)]
+    parts = [terms.select(slice(*ends), 0) for ends in pairwise(edges)]
     fits = [_fit(part, observable, coefficient) for part in parts]
     results = [
         _expectation(part, *fit, observable, name) for part, fit in zip(parts, fits, strict=True)

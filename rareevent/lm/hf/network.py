@@ -41,10 +41,9 @@ class TransformersNetwork(Network):
         self._lock = threading.RLock()
         self._current: Callable[[], Memory | None] = lambda: None
         self.context_window = _context_window(self._config)
-        self.stop_tokens = _stop_tokens(module, tokenizer)
         self._new_memory, size = self._choose_memory()
         self.rewinds = self._new_memory().rewinds
-        self.stop_tokens = tuple(token for token in self.stop_tokens if token < size)
+        self.stop_tokens = _stop_tokens(module, tokenizer, size)
         starts = tokenizer.bos_token_id, getattr(self._config, "bos_token_id", None)
         start = next((t for t in (*starts, *self.stop_tokens) if t is not None and t < size), None)
         self.vocabulary: TokenizerVocabulary = TokenizerVocabulary(tokenizer, size, start)
@@ -210,12 +209,13 @@ def _context_window(config: Any) -> int | None:
     return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
 
 
-def _stop_tokens(module: Any, tokenizer: Any) -> tuple[int, ...]:
+def _stop_tokens(module: Any, tokenizer: Any, size: int) -> tuple[int, ...]:
     """Those at which ``generate`` would stop; failing any, the tokenizer's own."""
     for owner in (getattr(module, "generation_config", None), module.config, tokenizer):
         stops = getattr(owner, "eos_token_id", None)
-        if stops is not None:
-            return tuple(dict.fromkeys(np.atleast_1d(stops).tolist()))
+        listed = [] if stops is None else np.atleast_1d(stops).tolist()
+        if possible := [token for token in listed if 0 <= token < size]:
+            return tuple(dict.fromkeys(possible))
     return ()
 
 
