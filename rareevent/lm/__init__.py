@@ -5,21 +5,45 @@ from rareevent.extras import require_extra
 require_extra("lm", "torch", "transformers")
 
 from rareevent.lm.enumeration import enumerate_completions
+from rareevent.lm.expectations import expectation
 from rareevent.lm.loading import load
+from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
 from rareevent.lm.model import Model
 from rareevent.lm.observables import Batched, Observable, Tracker
+from rareevent.lm.potentials import (
+    ObservedPrefixPotential,
+    OraclePotential,
+    Potential,
+    TerminalPotential,
+    TextPotential,
+    WithPotential,
+)
 from rareevent.lm.readability import ARI
+from rareevent.lm.summaries import Expectation, Expectations
 from rareevent.lm.table import TableModel
 from rareevent.lm.token_classes import TokenClasses
 
 __all__ = [
     "ARI",
+    "KL",
     "Batched",
+    "Brier",
+    "Entropy",
+    "Expectation",
+    "Expectations",
     "Model",
     "Observable",
+    "ObservedPrefixPotential",
+    "OraclePotential",
+    "Potential",
+    "PowerRegret",
     "TableModel",
+    "TerminalPotential",
+    "TextPotential",
     "TokenClasses",
     "Tracker",
+    "WithPotential",
     "enumerate_completions",
+    "expectation",
     "load",
 ]
