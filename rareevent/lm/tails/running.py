@@ -1,0 +1,165 @@
+"""The running score: where an unfinished completion stands, found by probing the score itself."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from scipy import special
+
+from rareevent.arrays import Floats, Ints
+from rareevent.lm.network import PAD
+from rareevent.lm.tails.question import Question
+from rareevent.lm.tails.survey import Survey
+
+_FILLERS = 8
+_TRIAL_ROWS = 96
+_TRIAL_LENGTHS = 8
+_CHECKS = 128  # how often a prefix is scored at most, and if that is costly:
+_COSTLY_CHECKS = 3
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A monotone scale on which the score's steps add up. The event lies at its upper end."""
+
+    sign: float
+    warp: Literal["none", "log", "logit"] = "none"
+    limits: tuple[float, float] = (-np.inf, np.inf)
+
+    @classmethod
+    def fit(cls, scores: Floats, sign: float) -> Self:
+        """Products and probabilities are unwarped, if that makes them clearly more normal."""
+        finite = np.sort(scores[np.isfinite(scores)]) if np.isfinite(scores).any() else np.zeros(1)
+        axis = cls(sign)
+        if finite[0] > 0 and len(np.unique(finite)) > 3:
+            warped = cls(sign, "logit" if finite[-1] < 1 else "log")
+            if _abnormality(warped(finite)) < 0.4 * _abnormality(finite) - 0.02:
+                axis = warped
+        low, high = np.sort(axis(finite[[0, -1]]))
+        reach = (1e6 if axis.warp == "none" else 30) * ((high - low) or max(abs(high), 1.0))
+        return replace(axis, limits=(low - reach, high + reach))
+
+    def __call__(self, scores: Floats | float) -> Floats:
+        values = np.asarray(scores, dtype=np.float64)
+        if self.warp == "log":
+            values = np.log(np.maximum(values, 1e-300))
+        elif self.warp == "logit":
+            values = special.logit(np.clip(values, 1e-16, 1 - 1e-16))
+        return np.clip(self.sign * values, *self.limits)
+
+
+@dataclass(frozen=True)
+class RunningScore:
+    """A number for each prefix that ends at the final score, in steps that are alike throughout.
+
+    A count is its own running score. A mean is scaled by the share of the length that is done,
+    and any other score is taken after filling up the prefix with one typical completion.
+    """
+
+    question: Question
+    axis: Axis
+    filler: Ints
+    scales: Floats  # (max_tokens + 1,), by length
+    offsets: Floats
+    effects: Floats | None = None  # stands in for the score between checks
+
+    @classmethod
+    def fit(cls, question: Question, axis: Axis, survey: Survey) -> Self:
+        """The form that best forecasts the survey's scores."""
+        done = np.linspace(0, 1, question.max_tokens + 1)
+        nothing = np.zeros(0, np.int64)
+        forms = [cls(question, axis, nothing, done**power, 0 * done) for power in (0, 0.5, 1)]
+        if not question.observable.from_tokens:
+            return forms[0]
+        if not question.costly:
+            forms += [replace(forms[0], filler=row) for row in _typical_rows(question, survey)]
+        tokens, finals = survey.tokens[:_TRIAL_ROWS], axis(survey.scores[:_TRIAL_ROWS])
+        # The plain prefix is preferred, as it is cheapest and keeps a count on its lattice.
+        losses = [
+            form._loss(tokens, finals) * (1.1 if form is not forms[0] else 1) for form in forms
+        ]
+        best = forms[int(np.argmin(losses))]
+        return best if best is forms[0] else best._centred(tokens, finals)
+
+    @property
+    def stride(self) -> int:
+        return -(-self.question.max_tokens // (_COSTLY_CHECKS if self.question.costly else _CHECKS))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a prefix that stopped now would keep its running score."""
+        return not len(self.filler) and self.scales[0] == 1
+
+    def initial(self) -> float:
+        if not self.question.observable.from_tokens:
+            return float(self.axis(0.0))
+        return float(np.nan_to_num(self.of(np.zeros((1, 0), np.int64))[0], nan=self.offsets[0]))
+
+    def of(self, tokens: Ints) -> Floats:
+        """For unfinished prefixes of one length; NaN where the score fails."""
+        length = tokens.shape[1]
+        if self.scales[length] == 0:
+            return np.full(len(tokens), self.offsets[length])
+        filler = self.filler[: self.question.max_tokens - length]
+        filled = np.hstack([tokens, np.broadcast_to(filler, (len(tokens), len(filler)))])
+        return self.scales[length] * self.if_ended(filled) + self.offsets[length]
+
+    def if_ended(self, tokens: Ints) -> Floats:
+        return self.axis(self.question.probe(tokens))
+
+    def after(self, tokens: Ints, before: Floats) -> Floats:
+        """For prefixes of one length, some of which may just have stopped."""
+        running = before + (0.0 if self.effects is None else self.effects[tokens[:, -1]])
+        stopped = self.question.model.is_stop[tokens[:, -1]]
+        scored = np.full(len(tokens), np.nan)
+        if stopped.any():
+            scored[stopped] = self.if_ended(tokens[stopped])
+        if tokens.shape[1] % self.stride == 0 and not stopped.all():
+            scored[~stopped] = self.of(tokens[~stopped])
+        return np.where(np.isnan(scored), running, scored)
+
+    def along(self, tokens: Ints, lengths: Ints) -> Floats:
+        """(rows, lengths) for padded completions; NaN from their stop on."""
+        paths = np.full((len(tokens), len(lengths)), np.nan)
+        going = (tokens != PAD) & ~self.question.model.is_stop[tokens]
+        for column, length in enumerate(lengths):
+            if (rows := going[:, :length].all(axis=1)).any():
+                paths[rows, column] = self.of(tokens[rows, :length])
+        return paths
+
+    def _loss(self, tokens: Ints, finals: Floats) -> float:
+        checks = np.arange(self.stride, self.question.max_tokens, self.stride)
+        errors = finals[:, None] - self.along(tokens, checks[:: len(checks) // _TRIAL_LENGTHS + 1])
+        # Where the score fails, nothing is forecast.
+        errors = np.where(
+            np.isnan(errors), (finals - finals.mean())[:, None], errors - _means(errors)
+        )
+        jumps = np.diff(errors, axis=1, prepend=(finals - finals.mean())[:, None], append=0)
+        return float(np.abs(errors).sum() + np.abs(jumps).sum())
+
+    def _centred(self, tokens: Ints, finals: Floats) -> Self:
+        """With no drift, which would otherwise hold whatever the filler adds at each length."""
+        checks = np.arange(0, self.question.max_tokens, self.stride)
+        shortfalls = _means(finals[:, None] - self.along(tokens, checks))
+        lengths = np.arange(len(self.offsets))
+        return replace(self, offsets=np.interp(lengths, [*checks, lengths[-1]], [*shortfalls, 0]))
+
+
+def _means(table: Floats) -> Floats:
+    """Of each column, over the entries that are not NaN."""
+    return np.nansum(table, axis=0) / np.maximum((~np.isnan(table)).sum(axis=0), 1)
+
+
+def _abnormality(ordered: Floats) -> float:
+    if np.ptp(ordered) == 0:
+        return 1.0
+    normal = special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
+    return 1 - abs(float(np.corrcoef(ordered / np.ptp(ordered), normal)[0, 1]))
+
+
+def _typical_rows(question: Question, survey: Survey) -> Ints:
+    """Completions of full length whose scores are nearest the median."""
+    last = survey.tokens[:, -1]
+    full = np.flatnonzero((last != PAD) & ~question.model.is_stop[last])
+    by_score = full[np.argsort(survey.scores[full], kind="stable")]
+    return survey.tokens[by_score[max((len(full) - _FILLERS) // 2, 0) :][:_FILLERS]]
