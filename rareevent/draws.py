@@ -32,7 +32,7 @@ def standard_exponentials(count: int, rng: np.random.Generator) -> Floats:
 def _layers(
     density: Callable[[float], float], inverse: Callable[[float], float], edge: float, tail: float
 ) -> Floats:
-    """The widths of 256 layers of equal area; the lowest stands for the tail beyond ``edge`` too."""
+    """The widths of 256 layers of equal area; the lowest includes the tail beyond ``edge``."""
     area = edge * density(edge) + tail
     widths = [area / density(edge), edge]
     while len(widths) < 256:
