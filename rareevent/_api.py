@@ -24,8 +24,18 @@ from rareevent.resampling import resample
 from rareevent.result import Provenance, Result
 from rareevent.run import VERSION
 from rareevent.selection import select_by_cross_fitting
+from rareevent.static.admissibility import Verdict, check_admissible
+from rareevent.static.conditioned import zero_variance_proposal
 from rareevent.static.copulas import GaussianCopula, StudentCopula
+from rareevent.static.entropy_candidates import CrossEntropyChoice, finite_cross_entropy
+from rareevent.static.entropy_levels import CrossEntropyEstimate, cross_entropy
+from rareevent.static.families import Bernoulli, Categorical, Exponential, Gamma
+from rareevent.static.gaussians import Gaussian, GaussianMixture
+from rareevent.static.importance import ImportanceEstimate, importance_sampling
+from rareevent.static.laws import Family, Law
+from rareevent.static.regions import Box, FiniteSet, HalfSpace, Interval
 from rareevent.static.simulator import ScoreError
+from rareevent.static.variance import check_finite_variance
 from rareevent.status import Status
 from rareevent.storage import load, save
 from rareevent.weights import LogWeights
@@ -33,14 +43,29 @@ from rareevent.weights import LogWeights
 __version__ = VERSION
 
 __all__ = [
+    "Bernoulli",
+    "Box",
+    "Categorical",
     "ChainDiagnostics",
     "CheckpointError",
+    "CrossEntropyChoice",
+    "CrossEntropyEstimate",
     "Estimate",
+    "Exponential",
+    "Family",
     "FeynmanKac",
+    "FiniteSet",
+    "Gamma",
+    "Gaussian",
     "GaussianCopula",
+    "GaussianMixture",
+    "HalfSpace",
     "Histogram",
     "HittingEstimate",
     "HittingTime",
+    "ImportanceEstimate",
+    "Interval",
+    "Law",
     "LogWeights",
     "ParticleEstimate",
     "ParticleUpdate",
@@ -51,12 +76,18 @@ __all__ = [
     "ScoreError",
     "Status",
     "StudentCopula",
+    "Verdict",
     "chain_mean",
+    "check_admissible",
+    "check_finite_variance",
+    "cross_entropy",
     "cross_fit",
     "diagnose_chains",
     "effective_sample_size",
     "feynman_kac",
+    "finite_cross_entropy",
     "hitting_probability",
+    "importance_sampling",
     "load",
     "mbar",
     "mbar_tilted",
@@ -67,4 +98,5 @@ __all__ = [
     "select_by_cross_fitting",
     "split_r_hat",
     "standard_normals",
+    "zero_variance_proposal",
 ]

@@ -5,6 +5,7 @@ from rareevent.extras import require_extra
 require_extra("lm", "torch", "transformers")
 
 from rareevent.lm.enumeration import enumerate_completions
+from rareevent.lm.events import probability
 from rareevent.lm.expectations import expectation
 from rareevent.lm.loading import load
 from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
@@ -21,6 +22,7 @@ from rareevent.lm.potentials import (
 from rareevent.lm.readability import ARI
 from rareevent.lm.summaries import Expectation, Expectations
 from rareevent.lm.table import TableModel
+from rareevent.lm.tails.results import Example, TailEstimate
 from rareevent.lm.token_classes import TokenClasses
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "Batched",
     "Brier",
     "Entropy",
+    "Example",
     "Expectation",
     "Expectations",
     "Model",
@@ -38,6 +41,7 @@ __all__ = [
     "Potential",
     "PowerRegret",
     "TableModel",
+    "TailEstimate",
     "TerminalPotential",
     "TextPotential",
     "TokenClasses",
@@ -46,4 +50,5 @@ __all__ = [
     "enumerate_completions",
     "expectation",
     "load",
+    "probability",
 ]
