@@ -88,6 +88,11 @@ class Histogram(Result):
             f"{len(self.bins)} bins from {self.edges[0]:.4g} to {self.edges[-1]:.4g}: "
             f"{self.observed.sum()} observed, {self.reliable_bins.sum()} reliable"
         )
+        if not self.bins:
+            line = (
+                f"{self.below.value_text()} below {self.edges[0]:.4g}, and "
+                f"{self.above.value_text()} from there up"
+            )
         if self.work:
             line += f" ({self.work:,.0f} {self.work_unit})"
         return line if self.reliable else f"{line} UNRELIABLE, {self.status}: {self.message}"

@@ -1,0 +1,1 @@
+"""Transition path sampling of tilted completions, pooled by MBAR."""
