@@ -8,9 +8,11 @@ from rareevent.lm.enumeration import enumerate_completions
 from rareevent.lm.events import probability
 from rareevent.lm.expectations import expectation
 from rareevent.lm.loading import load
+from rareevent.lm.log_probability import LogProbability
 from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
 from rareevent.lm.model import Model
 from rareevent.lm.observables import Batched, Observable, Tracker
+from rareevent.lm.paths.estimator import PathHistogram, path_sampling
 from rareevent.lm.potentials import (
     ObservedPrefixPotential,
     OraclePotential,
@@ -34,10 +36,12 @@ __all__ = [
     "Example",
     "Expectation",
     "Expectations",
+    "LogProbability",
     "Model",
     "Observable",
     "ObservedPrefixPotential",
     "OraclePotential",
+    "PathHistogram",
     "Potential",
     "PowerRegret",
     "TableModel",
@@ -50,5 +54,6 @@ __all__ = [
     "enumerate_completions",
     "expectation",
     "load",
+    "path_sampling",
     "probability",
 ]
