@@ -42,6 +42,21 @@ class Marginal:
         else:
             self.is_discrete = any("Discrete" in c.__name__ for c in type(distribution).__mro__)
 
+    @cached_property
+    def family(self) -> tuple[str, dict[str, float]] | None:
+        """scipy's name for the family, and every parameter by name; None if it is not scipy's."""
+        law = self.distribution
+        if isinstance(law, stats.Normal):
+            return "norm", {"loc": float(law.mu), "scale": float(law.sigma)}
+        if not self.is_frozen or type(law.dist) is not type(getattr(stats, law.dist.name, None)):
+            return None
+        defaults = {"loc": 0.0} if self.is_discrete else {"loc": 0.0, "scale": 1.0}
+        names = [*(law.dist.shapes or "").replace(",", " ").split(), *defaults]
+        given = defaults | dict(zip(names, law.args, strict=False)) | law.kwds
+        if any(np.ndim(value) for value in given.values()):
+            return None
+        return law.dist.name, {name: float(given[name]) for name in names}
+
     def log_density(self, values: Floats) -> Floats:
         """The log density, or the log mass of a discrete distribution."""
         law = self.distribution
@@ -49,14 +64,17 @@ class Marginal:
 
     def log_below(self, values: Floats) -> Floats:
         """log P(X <= value)."""
+        law = self.distribution
         with np.errstate(all="ignore"):
-            return self.distribution.logcdf(values)
+            return np.log(law.cdf(values)) if self._inherits("_logcdf") else law.logcdf(values)
 
     def log_above(self, values: Floats) -> Floats:
         """log P(X > value)."""
         law = self.distribution
         with np.errstate(all="ignore"):
-            return law.logsf(values) if self.is_frozen else law.logccdf(values)
+            if not self.is_frozen:
+                return law.logccdf(values)
+            return np.log(law.sf(values)) if self._inherits("_logsf") else law.logsf(values)
 
     def to_normal(self, values: Floats) -> Floats:
         """The standard normal scores with the same probability below them."""
@@ -76,6 +94,11 @@ class Marginal:
                 values[far] = self._solve(special.log_ndtr(-np.abs(scores[far])), upper)
         return values
 
+    def _inherits(self, method: str) -> bool:
+        """Whether scipy's generic method is in use, which solves or integrates value by value."""
+        generic = getattr(stats.rv_continuous, method)
+        return self.is_frozen and getattr(type(self.distribution.dist), method) is generic
+
     def _quantile(self, tail: Floats, upper: bool) -> Floats:
         law = self.distribution
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -93,9 +116,8 @@ class Marginal:
         if self.is_discrete:
             return _CENTRAL_SCORE
         if self.is_frozen:
-            family, generic = type(law.dist), stats.rv_continuous
-            if family._ppf is generic._ppf:  # scipy would solve for one value at a time
-                return _CENTRAL_SCORE if family._cdf is generic._cdf else -1.0
+            if self._inherits("_ppf"):
+                return _CENTRAL_SCORE if self._inherits("_cdf") else -1.0
             near, far = self._quantile(tails, upper)
         else:
             try:

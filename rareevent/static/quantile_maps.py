@@ -21,7 +21,6 @@ _CHECKS = np.array([0.29, 0.5, 0.71])
 _TOLERANCE = 1e-7  # of a cell's own range, so about 1e-8 standard deviations
 _LONGEST_STAIRCASE = 2**16
 _UNREACHED_SCORE = 30.0
-_NORMAL, _LOGNORMAL = type(stats.norm), type(stats.lognorm)
 
 
 class QuantileMap:
@@ -55,24 +54,16 @@ class QuantileMap:
 
 def _standard_form(marginal: Marginal) -> tuple[Hashable, float, float, float]:
     """The shape, stretch, location and scale in ``location + scale * shape(stretch * score)``."""
-    law = marginal.distribution
-    if not marginal.is_frozen:
-        if isinstance(law, stats.Normal):
-            return "normal", 1.0, float(law.mu), float(law.sigma)
-        return id(law), 1.0, 0.0, 1.0
-    # Only scipy's own families are known to hold no state beyond their parameters.
-    if type(law.dist) is not type(getattr(stats, law.dist.name, None)):
-        return id(law), 1.0, 0.0, 1.0
-    names = (law.dist.shapes or "").replace(",", " ").split()
-    given = dict(zip([*names, "loc", "scale"], law.args, strict=False)) | law.kwds
-    if any(np.ndim(value) for value in given.values()):
-        return id(law), 1.0, 0.0, 1.0
-    location, scale = given.get("loc", 0.0), given.get("scale", 1.0)
-    if type(law.dist) is _NORMAL:
+    if marginal.family is None:
+        return id(marginal.distribution), 1.0, 0.0, 1.0
+    name, parameters = marginal.family
+    location, scale = parameters["loc"], parameters.get("scale", 1.0)
+    if name == "norm":
         return "normal", 1.0, location, scale
-    if type(law.dist) is _LOGNORMAL:
-        return "lognormal", given["s"], location, scale
-    return (law.dist.name, *(float(given[name]) for name in names)), 1.0, location, scale
+    if name == "lognorm":
+        return "lognormal", parameters["s"], location, scale
+    shapes = [value for key, value in parameters.items() if key not in ("loc", "scale")]
+    return (name, *shapes), 1.0, location, scale
 
 
 def _standard_map(shape: Hashable, example: Marginal) -> Callable[[Floats], Floats]:

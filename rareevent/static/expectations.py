@@ -1,0 +1,75 @@
+"""Means that are dominated by rare outcomes."""
+
+import dataclasses
+from typing import Any, Literal
+
+from rareevent.arguments import check_choice
+from rareevent.estimate import Estimate
+from rareevent.run import PathLike, Run, Seed
+from rareevent.static.inputs import Inputs
+from rareevent.static.planning import Plan
+from rareevent.static.production import Production
+from rareevent.static.question import Question, Target
+from rareevent.static.routes import solve
+from rareevent.static.simulator import Evaluator, Function, Simulator
+
+
+def expectation(
+    function: Function,
+    inputs: Any,
+    threshold: float | None = None,
+    *,
+    score: Function | None = None,
+    budget: int | None = None,
+    rng: Seed = None,
+    tail: Literal["upper", "lower"] = "upper",
+    relative_error: float | None = None,
+    time_limit: float | None = None,
+    vectorized: bool = True,
+    on_failure: Literal["raise", "miss"] = "raise",
+    batch_size: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+) -> Estimate:
+    """Estimate ``E[function(X)]``, or the part of it where ``score(X) >= threshold``.
+
+    With a threshold and no ``score``, the function is its own score: the expected loss from
+    losses beyond the threshold. ``score`` may be an ``Event``. With neither, the search heads for
+    the outcomes that contribute most. The machinery and the other arguments are those of
+    ``probability``, with the proposal fitted to ``|function|`` times the density; a failed run
+    that counts as a ``"miss"`` adds 0.
+
+    The estimate is unbiased. Its error bar assumes a finite mean, and that exploration missed no
+    region that contributes much.
+    """
+    check_choice("on_failure", on_failure, ("raise", "miss"))
+    target = _target(function, score, threshold, tail)
+    model = Inputs(inputs)
+    evaluator = Evaluator(target.functions, vectorized, on_failure)
+    plan = Plan.checked(budget, relative_error, time_limit)
+    settings = {"function": function, "score": score, "inputs": model, "threshold": threshold}
+    settings |= {"tail": tail, "on_failure": on_failure, "batch_size": batch_size} | plan.settings()
+    options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint}
+    with Run("expectation", settings, rng=rng, total=plan.expected_calls, **options) as run:
+        simulator = Simulator(evaluator, run, plan.budget, batch_size)
+        estimate = solve(Question(target, model, simulator), plan, run, _mean_payoff)[0]
+    return dataclasses.replace(estimate, work=simulator.calls, provenance=run.provenance)
+
+
+def _target(
+    function: Function, score: Function | None, threshold: float | None, tail: str
+) -> Target:
+    if score is None and threshold is None:
+        return Target([function], None, payoff_column=0)
+    event = Target.of_event(function if score is None else score, threshold, tail)
+    functions = list({id(each): each for each in [*event.functions, function]}.values())
+    column = [id(each) for each in functions].index(id(function))
+    return dataclasses.replace(event, functions=functions, payoff_column=column)
+
+
+def _mean_payoff(production: Production) -> Estimate:
+    paying = production.payoffs != 0
+    payoffs = production.payoffs[paying]
+    quantity = "nonnegative" if len(payoffs) and payoffs.min() > 0 else "real"
+    return production.sample.total(paying, payoffs, quantity=quantity)

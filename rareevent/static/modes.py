@@ -1,0 +1,179 @@
+"""How the event comes about: its separate modes, and the inputs that drive it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array, csgraph
+
+from rareevent.arrays import Floats, Ints
+from rareevent.estimate import Estimate
+from rareevent.result import Result
+from rareevent.static import descent
+from rareevent.static.descent import lengths
+from rareevent.static.mixture import Mixture
+from rareevent.static.question import Question
+from rareevent.static.tail_sample import replicated_mean
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailureMode(Result):
+    """One connected part of the event.
+
+    ``point`` is the most likely point found in it, in the user's units. Likelihood is judged in
+    standard normal space, where that point lies ``distance`` from the origin.
+    ``normal_scores`` say how many standard deviations from its median each input is there.
+    """
+
+    share: Estimate
+    point: Floats
+    normal_scores: Floats
+    distance: float
+
+    @property
+    def drivers(self) -> Ints:
+        """The inputs' indices, from the most extreme at this point to the least."""
+        return np.argsort(-np.abs(self.normal_scores), kind="stable")
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Weighted points of the event, from ``replicate_count`` independent replicates."""
+
+    points: Floats
+    weights: Floats
+    replicates: Ints
+    replicate_count: int
+
+
+def find_modes(
+    question: Question, hits: Hits, fitted: Mixture, design_points: Floats
+) -> tuple[tuple[FailureMode, ...], Ints]:
+    """The modes, largest first, and the mode of each hit. Uses what calls are left."""
+    means = np.array([component.mean for component in fitted.components])
+    groups = _connect(question, means)
+
+    def group_of(points: Floats) -> Ints:
+        if not groups.any():
+            return np.zeros(len(points), dtype=np.int64)
+        return groups[wide.assign(points, np.full(len(points), 0.5))[1]]
+
+    wide = Mixture([component.relaxed() for component in fitted.components], fitted.shares)
+    labels = group_of(hits.points)
+    others = np.vstack(
+        [design_points, _towards_origin(question, means[np.argsort(-fitted.shares)])]
+    )
+    candidates = [
+        (others, group_of(others), lengths(others)),
+        (hits.points, labels, lengths(hits.points)),
+    ]
+    totals = np.bincount(labels, hits.weights)
+    order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
+    nearest = np.array([_nearest(candidates, group) for group in order])
+    modes = tuple(
+        FailureMode(
+            share=replicated_mean(
+                labels == group,
+                hits.weights,
+                hits.replicates,
+                hits.replicate_count,
+                quantity="probability",
+            ),
+            point=point,
+            normal_scores=normal_scores,
+            distance=float(distance),
+        )
+        for group, point, normal_scores, distance in zip(
+            order,
+            question.inputs.values(nearest),
+            question.inputs.normal_scores(nearest),
+            lengths(nearest),
+            strict=True,
+        )
+    )
+    return modes, np.argsort(np.argsort(-totals, kind="stable"))[labels]
+
+
+def _nearest(candidates: list[tuple[Floats, Ints, Floats]], group: int) -> Floats:
+    best = []
+    for points, labels, distances in candidates:
+        if len(rows := np.flatnonzero(labels == group)):
+            best.append(points[rows[distances[rows].argmin()]])
+    return min(best, key=lambda point: point @ point)
+
+
+def _connect(question: Question, means: Floats) -> Ints:
+    """Components are one mode when they nearly coincide, or the event fills the gap between."""
+    count = len(means)
+    if count == 1:
+        return np.zeros(1, dtype=np.int64)
+    squares = lengths(means) ** 2
+    gaps = squares[:, None] + squares - 2 * means @ means.T + np.diag(np.full(count, np.inf))
+    neighbours = np.argsort(gaps, axis=1)[:, : min(3, count - 1)]
+    pairs = np.column_stack([np.repeat(np.arange(count), neighbours.shape[1]), neighbours.ravel()])
+    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
+    pairs = pairs[np.argsort(gaps[*pairs.T], kind="stable")]
+    linked = gaps[*pairs.T] < 1
+    tested = np.flatnonzero(~linked)[: question.simulator.remaining // 2]
+    linked[tested] = question.hits(1.03 * means[pairs[tested]].mean(axis=1))
+    graph = coo_array((np.ones(linked.sum()), tuple(pairs[linked].T)), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _towards_origin(question: Question, means: Floats) -> Floats:
+    """Hits nearer the origin than any sample: in many dimensions samples are mostly noise."""
+    means = means[: question.simulator.remaining // (descent.MOST_BISECTIONS + 2)]
+    if not len(means):
+        return means
+    origin = np.zeros((1, question.dimension))
+    inside = question.hits(np.vstack([origin, means]))
+    if inside[0]:
+        return origin
+    means = means[inside[1:]]
+    return descent.bisect(question, 0 * means, means, 0.005)[1]
+
+
+def input_importance(normal_scores: Floats, hits: Hits) -> list[Estimate]:
+    """Each input's share in the departure of the event's law from the inputs' own.
+
+    An input's departure is ``mean^2 + |variance - 1|`` of its normal score given the event. On a
+    half-space the shares are the squared direction cosines of first-order reliability analysis;
+    unlike those, they also see an input that acts in both directions. Errors are by jackknife.
+    """
+    count = hits.replicate_count
+    membership = coo_array(
+        (hits.weights, (hits.replicates, np.arange(len(hits.weights)))),
+        shape=(count, len(hits.weights)),
+    ).tocsr()
+    sums = [
+        membership.sum(axis=1)[:, None],
+        membership @ normal_scores,
+        membership @ normal_scores**2,
+    ]
+    # Row 0 uses every replicate, and each later row leaves one out.
+    mass, first, second = (each.sum(axis=0) - np.vstack([0 * each[:1], each]) for each in sums)
+    mass = np.maximum(mass, 1e-12 * mass[0])
+    means = first / mass
+    changes = second / mass - means**2 - 1
+    # Noise would otherwise add up over many idle inputs, and take the share of the real ones.
+    departures = means**2 - _jackknife_errors(means) ** 2
+    departures += (
+        changes * np.sign(changes[0]) * (np.abs(changes[0]) > 3.5 * _jackknife_errors(changes))
+    )
+    totals = departures.sum(axis=1, keepdims=True)
+    shares = departures / totals if (totals > 0).all() else np.full_like(means, 1 / means.shape[1])
+    errors = np.hypot(
+        _jackknife_errors(shares),
+        _jackknife_errors(changes)
+        * (np.abs(changes[0]) <= 3.5 * _jackknife_errors(changes))
+        / max(totals[0, 0], 1e-12),
+    )
+    return [
+        Estimate(
+            scaled_value=min(max(share, 0.0), 1.0), scaled_error=error, degrees_of_freedom=count - 1
+        )
+        for share, error in zip(shares[0].tolist(), errors.tolist(), strict=True)
+    ]
+
+
+def _jackknife_errors(rows: Floats) -> Floats:
+    return rows[1:].std(axis=0) * np.sqrt(len(rows) - 2)

@@ -1,0 +1,51 @@
+"""Searches for hits that ignore the score's value, so that no shape of it can mislead them."""
+
+import numpy as np
+
+from rareevent.arrays import Floats
+from rareevent.static.question import Question
+
+FARTHEST_REACH = 48.0  # in standard deviations
+SCALES = 1.4 ** np.arange(1, 12)
+_ENOUGH_HIT_RATE = 0.2
+
+
+def inflated_hits(question: Question, scale: float, count: int, rng: np.random.Generator) -> Floats:
+    """The hits among draws with standard deviations around ``scale``.
+
+    An eighth of the draws instead shift all inputs together, for events that need most of them.
+    """
+    scales = 1 + (scale - 1) * rng.uniform(0.6, 1.2, (count, 1))
+    points = rng.standard_normal((count, question.dimension))
+    together = count // 8
+    points[together:] *= scales[together:]
+    points[:together] += rng.standard_normal((together, 1)) * (scales[:together] - 1)
+    return points[question.hits(points)]
+
+
+def find_scale(
+    question: Question, reach: float, allowance: float, rng: np.random.Generator
+) -> tuple[float, Floats]:
+    """The inflation at which hits come most readily, up to ``reach``, and the hits on the way."""
+    scales = SCALES[: max(np.searchsorted(SCALES, reach), 1)]
+    count = int(allowance / len(scales))
+    found = []
+    for scale in scales:
+        found.append(inflated_hits(question, scale, count, rng))
+        if len(found[-1]) >= _ENOUGH_HIT_RATE * count:
+            break
+    counts = np.array([len(hits) for hits in found])
+    # Among scales that do about as well, the smallest stays nearest to what matters.
+    best = np.argmax(counts >= 0.7 * counts.max()) if counts.any() else len(counts) - 1
+    return float(scales[best]), np.concatenate(found)
+
+
+def axis_hits(question: Question, reach: float) -> Floats:
+    """The hits among points with one input at ``reach`` standard deviations, either way."""
+    found = []
+    for start in range(0, question.dimension, question.chunk_rows):
+        rows = min(question.chunk_rows, question.dimension - start)
+        points = reach * np.eye(rows, question.dimension, k=start)
+        points = np.vstack([points, -points])
+        found.append(points[question.hits(points)])
+    return np.concatenate(found)

@@ -1,0 +1,185 @@
+"""The course of a run: explore, fit, choose a route, and draw the final sample."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rareevent.estimate import Estimate
+from rareevent.run import Run
+from rareevent.static import fallback
+from rareevent.static.adaptation import Round, adapt, defend
+from rareevent.static.climbing import Climb
+from rareevent.static.components import normal_points
+from rareevent.static.exploration import Exploration, explore, population_size, seek_threshold
+from rareevent.static.mixture import Mixture
+from rareevent.static.planning import LEAST_EFFORT, Plan
+from rareevent.static.production import REPLICATES, Production, produce
+from rareevent.static.question import Question
+from rareevent.static.tail_sample import LEAST_EFFECTIVE_SIZE
+from rareevent.status import Status
+
+_COMMON = 0.25  # from here on plain sampling is about as good as any
+_TIMING_DRAWS = 16
+_RETRY_FACTOR = 5
+_DISAGREEMENT = 4.0  # in the climb's standard errors
+_MISSED = "The proposal misses part of the event that exploration found; raise the budget."
+_NOT_REACHED = (
+    "The level was not reached, so only the upper bound holds. The event may be impossible; "
+    "if not, raise the budget, or give a score that rises smoothly towards it."
+)
+Doubt = tuple[Status, str]
+
+
+@dataclass(frozen=True)
+class Route:
+    """What the pilot decided. With no fitted mixture the final draws are plain."""
+
+    relative_variance: float = math.inf  # of one final draw
+    fitted: Mixture | None = None
+    exploration: Exploration | None = None
+    doubt: Doubt | None = None
+    splits: bool = False
+    log_bound: float = 0.0  # a limit on the probability that holds whatever else went wrong
+
+
+def solve(
+    question: Question, plan: Plan, run: Run, read: Callable[[Production], Estimate]
+) -> tuple[Estimate, Production, Route]:
+    """The estimate that ``read`` takes from the final sample, with what lies behind it."""
+    rng, simulator = run.generator(), question.simulator
+    route = _pilot(question, plan, run, rng)
+    wanted = plan.wanted_draws(route.relative_variance)
+    while True:
+        affordable = plan.affordable(run, simulator.calls)
+        # A few calls are left for telling the modes apart.
+        affordable -= min(affordable // 50, 200) if question.is_probability else 0
+        draws = int(min(wanted, max(affordable, min(2 * REPLICATES, simulator.remaining))))
+        production = _final_sample(question, route, draws, rng)
+        production.check_failures(question)
+        estimate = _judge(read(production), production, route)
+        if plan.relative_error is None or estimate.relative_error <= plan.relative_error:
+            break
+        # The pilot was too hopeful. Fresh draws replace these, so that none was stopped early.
+        wanted = max(plan.wanted_draws(draws * estimate.relative_error**2), 2 * draws)
+        if plan.affordable(run, simulator.calls) < 1.5 * draws:
+            estimate = _mark_stopped(estimate, plan, simulator.remaining < 1.5 * draws)
+            break
+    return estimate, production, route
+
+
+def _pilot(question: Question, plan: Plan, run: Run, rng: np.random.Generator) -> Route:
+    """Explore and fit, again with more effort while that fails and calls are plentiful."""
+    simulator, dimension = question.simulator, question.dimension
+    if plan.time_limit is not None:
+        for _ in range(2 if plan.budget > 4 * _TIMING_DRAWS else 0):
+            question.scores(normal_points(_TIMING_DRAWS, dimension, rng))
+            if plan.affordable(run, simulator.calls) < 4 * _TIMING_DRAWS:
+                break
+    effort = min(plan.first_effort(dimension), plan.affordable(run, simulator.calls))
+    if effort < LEAST_EFFORT:
+        return Route()
+    while True:
+        question.restart_count()
+        route = _choose_route(question, effort, rng)
+        more = min(_RETRY_FACTOR * effort, plan.most_effort(dimension))
+        more = min(more, plan.affordable(run, simulator.calls))
+        if route.doubt is None or more < 2 * effort:
+            return route
+        effort = more
+
+
+def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> Route:
+    size = population_size(effort)
+    points = normal_points(size, question.dimension, rng)
+    climb = Climb(points, question.calibrate(points))
+    plain = Estimate.from_hits(int(np.sum(climb.scores >= question.threshold)), size)
+    log_bound = plain.log_confidence_interval(0.999)[1]
+    if question.seeks_threshold:
+        seek_threshold(question, climb, effort, rng)
+    elif question.is_probability and plain.value >= _COMMON:
+        return Route(relative_variance=1 / plain.value - 1)
+    exploration = explore(question, climb, effort, rng)
+    if not exploration.found_hits:
+        return Route(exploration=exploration, doubt=(Status.LEVEL_NOT_REACHED, _NOT_REACHED))
+    fitted, rounds = adapt(question, exploration, effort, rng)
+    calls = question.simulator.remaining
+    doubt = _audit(question, exploration, fitted, rounds, calls)
+    # Splitting cannot help if it has missed what importance sampling found.
+    splits = (
+        doubt is not None
+        and question.is_probability
+        and fallback.can_split(climb, int(0.98 * calls))
+        and rounds[-1].log_mean < climb.log_probability + _tolerance(climb)
+    )
+    variance = climb.log_variance * size * len(climb.levels) if splits else rounds[-1].second_moment
+    return Route(variance, fitted, exploration, doubt, splits, log_bound)
+
+
+def _tolerance(climb: Climb) -> float:
+    return _DISAGREEMENT * math.sqrt(climb.log_variance)
+
+
+def _audit(
+    question: Question, exploration: Exploration, fitted: Mixture, rounds: list[Round], calls: int
+) -> Doubt | None:
+    """Test the mixture against the hits and the estimate that other routes gave."""
+    last, climb = rounds[-1], exploration.climb
+    if last.effective_size < 6 or calls / last.second_moment < 2 * LEAST_EFFECTIVE_SIZE:
+        return Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
+    if not question.is_probability:
+        return None
+    witnesses = [exploration.held_out]
+    if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
+        witnesses.append(climb.points)
+    proposal = defend(fitted)
+    for points in filter(len, witnesses):
+        # The final draws would seldom reach a point whose weight is this far above the mean.
+        unseen = proposal.log_weights(points) > last.log_mean + math.log(calls / 3)
+        if unseen.mean() > 0.1:
+            return Status.ROUTES_DISAGREE, _MISSED
+    if climb.arrived and climb.log_probability > last.log_mean + _tolerance(climb) + 0.5:
+        return Status.ROUTES_DISAGREE, _MISSED
+    return None
+
+
+def _final_sample(
+    question: Question, route: Route, draws: int, rng: np.random.Generator
+) -> Production:
+    if route.splits and route.exploration and fallback.can_split(route.exploration.climb, draws):
+        return fallback.split(question, route.exploration.climb, draws, rng)
+    proposal = None if route.fitted is None else defend(route.fitted, with_lower_levels=True)
+    return produce(question, proposal, draws, rng)
+
+
+def _judge(estimate: Estimate, production: Production, route: Route) -> Estimate:
+    """Mark the estimate if its own checks or the pilot's doubts call for that."""
+    method, doubt = production.sample.method, route.doubt
+    if method == "plain":
+        if estimate.reliable or doubt is None:
+            return estimate
+        return dataclasses.replace(estimate, status=doubt[0], message=doubt[1])
+    # Whether the weights are heavy is better judged on the larger, final sample.
+    if method == "splitting" or doubt is None or doubt[0] is Status.HEAVY_TAILED_WEIGHTS:
+        if estimate.reliable:
+            return estimate
+        doubt = doubt or (estimate.status, estimate.message)
+        if estimate.status is Status.UNOBSERVED:
+            doubt = Status.NO_HIT, "No final draw reached the event; raise the budget."
+    bounds = (-math.inf, route.log_bound) if estimate.quantity == "probability" else None
+    return estimate.unreliable(*doubt, log_bounds=bounds)
+
+
+def _mark_stopped(estimate: Estimate, plan: Plan, by_budget: bool) -> Estimate:
+    if not estimate.reliable:
+        return estimate
+    status, limit = (
+        (Status.BUDGET_EXHAUSTED, "budget") if by_budget else (Status.TIME_LIMIT, "time_limit")
+    )
+    message = (
+        f"The {limit} stopped the run at a relative error of {estimate.relative_error:.2g}, "
+        f"short of {plan.relative_error:g}; raise it."
+    )
+    return dataclasses.replace(estimate, status=status, message=message)

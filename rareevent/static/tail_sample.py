@@ -1,0 +1,155 @@
+"""The weighted scores of a run's final stage, and what can be read from them."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.estimate import Estimate
+from rareevent.intervals import error_multiples
+from rareevent.result import Result
+from rareevent.status import Status
+from rareevent.weights import HEAVY_TAIL_INDEX, LogWeights
+
+LEAST_EFFECTIVE_SIZE = 20
+_AMPLE_EFFECTIVE_SIZE = 100
+_LEAST_EFFECTIVE_REPLICATES = 2.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExceedanceCurve(Result):
+    """The probability of reaching each level, with pointwise intervals."""
+
+    levels: Floats
+    estimates: tuple[Estimate, ...]
+
+    @property
+    def probabilities(self) -> Floats:
+        return np.array([estimate.value for estimate in self.estimates])
+
+    @property
+    def log_probabilities(self) -> Floats:
+        return np.array([estimate.log_value for estimate in self.estimates])
+
+    @property
+    def reliable(self) -> Bools:
+        return np.array([estimate.reliable for estimate in self.estimates])
+
+    def confidence_intervals(self, level: float = 0.95) -> Floats:
+        """One row of limits for each level."""
+        return np.array([estimate.confidence_interval(level) for estimate in self.estimates])
+
+    def log_confidence_intervals(self, level: float = 0.95) -> Floats:
+        return np.array([estimate.log_confidence_interval(level) for estimate in self.estimates])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TailSample(Result):
+    """Scores with weights, in independent replicates.
+
+    Within each replicate, the weights of the scores in any set add up to an unbiased estimate of
+    that set's probability. Scores are oriented so that the event is the upper tail.
+    """
+
+    scores: Floats
+    log_weights: Floats
+    replicates: Ints
+    replicate_count: int
+    method: str  # "plain", "importance sampling" or "splitting"
+
+    def exceedance(self, level: float) -> Estimate:
+        """P(score >= level)."""
+        rows = self.scores >= level
+        if self.method == "plain":
+            return Estimate.from_hits(int(rows.sum()), len(rows))
+        return self.total(rows, np.ones(rows.sum()), quantity="probability")
+
+    def total(self, rows: Bools, values: Floats, **fields: Any) -> Estimate:
+        """E[value; rows], from one value for each chosen row."""
+        if not rows.any():
+            message = "No sample reached this level; run again with it as the threshold."
+            nothing = Estimate(scaled_value=0.0, scaled_error=math.inf, **fields)
+            return nothing.unreliable(Status.UNOBSERVED, message)
+        weights = LogWeights(self.log_weights[rows])
+        sums = np.bincount(self.replicates[rows], weights.scaled * values, self.replicate_count)
+        estimate = Estimate.from_samples(sums, log_scale=float(weights.log_weights.max()), **fields)
+        if estimate.status is Status.INFINITE:
+            return estimate
+        with np.errstate(divide="ignore"):
+            terms = weights.log_weights + np.log(np.abs(values))
+            trusted = self._is_trusted(LogWeights(terms), LogWeights(np.log(np.abs(sums))))
+        if trusted or estimate.scaled_error == estimate.scaled_value == 0:
+            return estimate
+        message = "A few samples carry this estimate, so its error is unknown; raise the budget."
+        return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
+
+    def _is_trusted(self, terms: LogWeights, replicates: LogWeights) -> bool:
+        if self.method == "splitting":
+            return replicates.effective_size >= _LEAST_EFFECTIVE_REPLICATES
+        size = terms.effective_size
+        return size >= _AMPLE_EFFECTIVE_SIZE or (
+            size >= LEAST_EFFECTIVE_SIZE and terms.tail_index() < HEAVY_TAIL_INDEX + 0.2
+        )
+
+    def ranked(self) -> tuple[Floats, Floats]:
+        """The scores from the highest down, and the log probability of reaching each."""
+        order = np.argsort(-self.scores, kind="stable")
+        log_totals = np.logaddexp.accumulate(self.log_weights[order])
+        return self.scores[order], log_totals - math.log(self.replicate_count)
+
+    def quantile(self, log_probability: float) -> Estimate:
+        """The level reached with the given probability; its interval inverts the curve's."""
+        scores, log_tails = self.ranked()
+
+        def level_at(log_tail: float, nudge: int = 0) -> float:
+            return float(scores.take(np.searchsorted(log_tails, log_tail) + nudge, mode="clip"))
+
+        level = level_at(log_probability)
+        tail = self.exceedance(level)
+        beyond_reach = log_probability < log_tails[0] + math.log(LEAST_EFFECTIVE_SIZE / 2)
+        if not tail.reliable or beyond_reach or not math.isfinite(level):
+            message = (
+                "Too few samples lie beyond this quantile; run again with a threshold near it."
+            )
+            return Estimate(scaled_value=level, scaled_error=math.inf).unreliable(
+                Status.TOO_FEW_SAMPLES, message
+            )
+        slack = max(abs(end - tail.log_value) for end in tail.log_confidence_interval())
+        width = level_at(log_probability - slack, -1) - level_at(log_probability + slack, 1)
+        multiple = error_multiples(0.95, tail.degrees_of_freedom, 0.0)[0]
+        return Estimate(
+            scaled_value=level,
+            scaled_error=width / (2 * multiple),
+            degrees_of_freedom=tail.degrees_of_freedom,
+        )
+
+    def excess(self, level: float) -> Estimate:
+        """E[max(score - level, 0)]."""
+        rows = self.scores >= level
+        return self.total(rows, self.scores[rows] - level, quantity="nonnegative")
+
+    def conditional_mean(self, level: float) -> Estimate:
+        """E[score | score >= level]."""
+        excess, rows = self.excess(level), self.scores >= level
+        if not excess.reliable or excess.status is Status.INFINITE:
+            value = level + math.exp(excess.log_value - self.exceedance(level).log_value)
+            return dataclasses.replace(
+                excess, scaled_value=value, log_scale=0.0, quantity="real", log_bounds=None
+            )
+        weights = LogWeights(self.log_weights[rows]).scaled
+        return replicated_mean(
+            self.scores[rows], weights, self.replicates[rows], self.replicate_count
+        )
+
+
+def replicated_mean(
+    values: ArrayLike, weights: Floats, replicates: Ints, count: int, **fields: Any
+) -> Estimate:
+    """A weighted mean, with the error of a ratio of sums over independent replicates."""
+    mean = float(np.average(values, weights=weights))
+    residuals = np.bincount(replicates, weights * np.subtract(values, mean), count)
+    return Estimate.from_samples(mean + residuals * count / weights.sum(), **fields)
