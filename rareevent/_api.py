@@ -27,14 +27,20 @@ from rareevent.selection import select_by_cross_fitting
 from rareevent.static.admissibility import Verdict, check_admissible
 from rareevent.static.conditioned import zero_variance_proposal
 from rareevent.static.copulas import GaussianCopula, StudentCopula
+from rareevent.static.default import probability
 from rareevent.static.entropy_candidates import CrossEntropyChoice, finite_cross_entropy
 from rareevent.static.entropy_levels import CrossEntropyEstimate, cross_entropy
+from rareevent.static.events import Event
+from rareevent.static.expectations import expectation
 from rareevent.static.families import Bernoulli, Categorical, Exponential, Gamma
 from rareevent.static.gaussians import Gaussian, GaussianMixture
 from rareevent.static.importance import ImportanceEstimate, importance_sampling
 from rareevent.static.laws import Family, Law
+from rareevent.static.modes import FailureMode
 from rareevent.static.regions import Box, FiniteSet, HalfSpace, Interval
+from rareevent.static.reliability import EventSamples, ProbabilityEstimate
 from rareevent.static.simulator import ScoreError
+from rareevent.static.tail_sample import ExceedanceCurve
 from rareevent.static.variance import check_finite_variance
 from rareevent.status import Status
 from rareevent.storage import load, save
@@ -51,7 +57,11 @@ __all__ = [
     "CrossEntropyChoice",
     "CrossEntropyEstimate",
     "Estimate",
+    "Event",
+    "EventSamples",
+    "ExceedanceCurve",
     "Exponential",
+    "FailureMode",
     "Family",
     "FeynmanKac",
     "FiniteSet",
@@ -70,6 +80,7 @@ __all__ = [
     "ParticleEstimate",
     "ParticleUpdate",
     "PooledEstimate",
+    "ProbabilityEstimate",
     "Provenance",
     "Result",
     "Reweighting",
@@ -84,6 +95,7 @@ __all__ = [
     "cross_fit",
     "diagnose_chains",
     "effective_sample_size",
+    "expectation",
     "feynman_kac",
     "finite_cross_entropy",
     "hitting_probability",
@@ -93,6 +105,7 @@ __all__ = [
     "mbar_tilted",
     "particle_update",
     "pool",
+    "probability",
     "resample",
     "save",
     "select_by_cross_fitting",
