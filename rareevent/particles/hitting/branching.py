@@ -10,24 +10,46 @@ from numba import njit
 
 from rareevent.arrays import Floats, Ints
 from rareevent.particles.chain import CEMETERY, HIT, Outcomes
-from rareevent.particles.hitting.guide import COST, EFFORT, GROUPS, VALUE
+from rareevent.particles.hitting.guide import EFFORT, GROUPS, VALUE
 
 MERGE_BELOW = 0.6  # deserved copies
 
 
 @njit(cache=True, nogil=True, no_cfunc_wrapper=True)
-def tally(
-    outcomes: Outcomes, cells: Ints, weights: Floats, table: Floats
-) -> tuple[float, float, float]:
-    """The weight that hit, and the worth and the future cost of the paths that go on."""
-    hit = worth = cost = 0.0
+def tally(outcomes: Outcomes, cells: Ints, weights: Floats, cell_weights: Floats) -> float:
+    """Add the weight of the paths that go on to their cells, and return the weight that hit."""
+    hit = 0.0
     for path in range(len(weights)):
-        cell = np.uint64(cells[path])
-        live_weight = weights[path] * (outcomes[path] == CEMETERY)
+        cell_weights[np.uint64(cells[path])] += weights[path] * (outcomes[path] == CEMETERY)
         hit += weights[path] * (outcomes[path] == HIT)
-        worth += live_weight * table[cell, VALUE]
-        cost += live_weight * table[cell, COST]
-    return hit, worth, cost
+    return hit
+
+
+@njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
+def support(
+    cell_weights: Floats, bins: Ints, share: float, bin_efforts: Floats, table: Floats
+) -> float:
+    """Raise the effort and value in ``table`` until each occupied bin has its part of ``share``.
+
+    This keeps paths climbing where the guide underrates the climb. ``bin_efforts`` is scratch.
+    Returns the factor by which the whole effort grew.
+    """
+    for each in range(GROUPS):
+        bin_efforts[each] = 0.0
+    for cell in range(len(bins)):
+        bin_efforts[bins[cell]] += cell_weights[cell] * table[cell, EFFORT]
+    before = after = occupied = 0.0
+    for each in range(GROUPS):
+        before += bin_efforts[each]
+        occupied += bin_efforts[each] > 0
+    least = share * before / occupied
+    for cell in range(len(bins)):
+        effort = bin_efforts[bins[cell]]
+        if 0 < effort < least:
+            table[cell, EFFORT] *= least / effort
+            table[cell, VALUE] *= least / effort
+        after += cell_weights[cell] * table[cell, EFFORT]
+    return after / before if before > 0 else 1.0
 
 
 @njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
@@ -41,52 +63,55 @@ def merge(
     scale: float,
     least_worth: float,
     uniforms: Floats,
-    queue: Ints,
+    group_paths: Ints,
+    group_worths: Floats,
     copies: Ints,
 ) -> tuple[int, int]:
     """Merge light paths in place within each island, and fill in the ``copies`` of every path.
 
     An island's last light path plays roulette if it is worth less than ``least_worth``. Returns
-    the number of copies and of uniforms used. ``queue`` is scratch of ``len(weights) + GROUPS``.
+    the number of copies and of uniforms used. The two group arrays are scratch, for the path that
+    waits for a partner in each group.
     """
-    waiting = queue[len(weights) :]
+    queue = copies  # not needed until the end
     total = used = first = 0
-    for last in island_ends:
+    for island in range(len(island_ends)):
         light = 0
-        for path in range(first, last):
-            weights[path] *= outcomes[path] == CEMETERY
-            queue[light] = path
-            deserved = weights[path] * table[np.uint64(cells[path]), EFFORT] * scale
-            light += (deserved < MERGE_BELOW) & (weights[path] > 0)
+        for member in range(first, island_ends[island]):
+            path = np.uint64(member)
+            weight = weights[path] * (outcomes[path] == CEMETERY)
+            deserved = weight * table[np.uint64(cells[path]), EFFORT] * scale
+            weights[path], queue[np.uint64(light)] = weight, member
+            light += (deserved < MERGE_BELOW) & (weight > 0)
+        first = island_ends[island]
         for group in range(GROUPS):
-            waiting[group] = -1
-        # First within groups; then each group's leftover moves up to the next.
-        for turn in range(light + GROUPS - 1):
+            group_paths[group], group_worths[group] = 0, 0.0
+        # First within groups; then each group's leftover moves up to the next. The outcomes are
+        # coin tosses, so arithmetic stands in for branches.
+        for turn in range(light + GROUPS - 1 if light else 0):
             if turn < light:
-                path = queue[turn]
-                group = groups[np.uint64(cells[np.uint64(path)])]
+                member = queue[turn]
+                cell = np.uint64(cells[np.uint64(member)])
+                slot = np.uint64(groups[cell])
+                worth = weights[np.uint64(member)] * table[cell, VALUE]
             else:
-                path, group = waiting[turn - light], turn - light + 1
-                if path < 0:
+                member, worth = group_paths[turn - light], group_worths[turn - light]
+                slot = np.uint64(turn - light + 1)
+                if worth == 0:
                     continue
-            other = waiting[np.uint64(group)]
-            if other >= 0:
-                one, two = np.uint64(path), np.uint64(other)
-                worth = weights[one] * table[np.uint64(cells[one]), VALUE]
-                summed = worth + weights[two] * table[np.uint64(cells[two]), VALUE]
-                path = path if uniforms[np.uint64(used)] * summed < worth else other
-                used += 1
-                cell = np.uint64(cells[np.uint64(path)])
-                weights[one] = weights[two] = 0.0
-                weights[np.uint64(path)] = weight = summed / table[cell, VALUE]
-                path = path if weight * table[cell, EFFORT] * scale < MERGE_BELOW else -1
-            waiting[np.uint64(group)] = path
-        path = waiting[GROUPS - 1]
-        if path >= 0 and weights[path] * table[cells[path], VALUE] < least_worth:
-            raised = least_worth / table[cells[path], VALUE]
-            weights[path] = raised if uniforms[used] * raised < weights[path] else 0.0
+            summed = worth + group_worths[slot]
+            other = member + (group_paths[slot] - member) * (group_worths[slot] > 0)
+            survivor = other + (member - other) * (uniforms[np.uint64(used)] * summed < worth)
             used += 1
-        first = last
+            cell = np.uint64(cells[np.uint64(survivor)])
+            weights[np.uint64(member + other - survivor)] = 0.0
+            weights[np.uint64(survivor)] = weight = summed / table[cell, VALUE]
+            group_paths[slot] = survivor
+            group_worths[slot] = summed * (weight * table[cell, EFFORT] * scale < MERGE_BELOW)
+        last, worth = group_paths[GROUPS - 1], group_worths[GROUPS - 1]
+        if 0 < worth < least_worth:
+            weights[last] *= least_worth / worth * (uniforms[used] * least_worth < worth)
+            used += 1
     for path in range(len(weights)):
         rounded = int(weights[path] * table[np.uint64(cells[path]), EFFORT] * scale + 0.5)
         copies[path] = rounded + ((rounded == 0) & (weights[path] > 0))

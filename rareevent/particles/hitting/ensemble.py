@@ -12,7 +12,7 @@ import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.particles.chain import CEMETERY, HIT, Chain, Stopped
-from rareevent.particles.hitting.branching import merge, split, tally
+from rareevent.particles.hitting.branching import merge, split, support, tally
 from rareevent.particles.hitting.guide import GROUPS, SMALLEST, Guide
 from rareevent.particles.hitting.transitions import Arrays
 
@@ -31,7 +31,6 @@ class Sweep(NamedTuple):
     """One advance of all the paths."""
 
     elapsed: int  # steps at its end
-    scale: float
     parents: Ints  # each path's place in the previous sweep
     weights: Floats
     stopped: Stopped
@@ -55,39 +54,44 @@ def simulate(
     island_ends = roots * np.arange(1, islands + 1)
     parents = np.empty(0, np.int64)
     uniforms = np.empty(0)
+    scratch = np.empty(GROUPS, np.int64), np.empty(GROUPS)
     hits = _Hits(islands)
     elapsed = work = steps = 0
-    scale = unfinished = unfinished_worth = 0.0
+    unfinished = unfinished_worth = 0.0
     while len(weights):
         stopped = chain.advance(states, steps, rng, question.threshold)
         work += len(weights) * steps if steps <= 1 else int(stopped.steps.sum())
         cells = guide.partition.locate(stopped.states, stopped.scores)
         period = guide.period(elapsed + steps)
-        table = guide.table[period]
-        hit, worth, cost = tally(stopped.outcomes, cells, weights, table)
-        if hit > 0:
+        table = guide.table[period].copy()
+        cell_weights = np.zeros(len(table))
+        if tally(stopped.outcomes, cells, weights, cell_weights) > 0:
             hits.add(stopped, weights, island_ends, elapsed)
         elapsed += steps
         if history is not None:
-            history.append(Sweep(elapsed, scale, parents, weights.copy(), stopped, cells))
+            history.append(Sweep(elapsed, parents, weights.copy(), stopped, cells))
         if elapsed == question.max_steps:
             break
 
+        worth, _, cost = (cell_weights @ table).tolist()
+        growth = support(cell_weights, guide.groups[period], guide.support, scratch[1], table)
+        growth *= support(cell_weights, guide.score_bins, guide.support, scratch[1], table)
         # Hold back enough for the last path of each island to end of its own accord.
-        life = min(limit - elapsed, 2 * guide.path_steps)
+        life = min(limit - elapsed, 2 * guide.path_steps if chain.can_return else limit)
         reserve = min(min(islands, len(weights)) * life, 0.3 * budget) + 0.005 * budget
         total_worth = hits.total + worth + SMALLEST
         # Stragglers get no finer resolution than the paths before them had.
         ceiling = 2 * budget * guide.start_value / total_worth
-        scale = min(max(budget - work - reserve, 0.0) / (cost + SMALLEST), ceiling)
+        scale = min(max(budget - work - reserve, 0.0) / (cost + SMALLEST), ceiling) / growth
 
-        if len(uniforms) < len(weights):
-            uniforms = np.append(uniforms, rng.random(2 * len(weights)))
+        most_tosses = len(weights) + GROUPS * islands
+        if len(uniforms) < most_tosses:
+            uniforms = rng.random(4 * most_tosses)
         copies = np.empty(len(weights), np.int64)
         count, used = merge(
             stopped.outcomes, cells, weights, island_ends, table, guide.groups[period], scale,
             total_worth * min(guide.path_steps / budget, 0.25 / islands), uniforms,
-            np.empty(len(weights) + GROUPS, np.int64), copies,
+            *scratch, copies,
         )  # fmt: skip
         uniforms = uniforms[used:]
         if count > budget - work:

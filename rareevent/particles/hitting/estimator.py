@@ -110,7 +110,7 @@ def _estimate(question: Question, budget: int, paths: int, run: Run) -> HittingE
     guide = pilot.learn()
     left = budget - pilot.work
 
-    if not pilot.reached_target and pilot.goal > places.scores.max():
+    if not pilot.reached_target and pilot.made_progress:
         outputs = _produce(replace(question, threshold=pilot.goal), guide, left, run)
         bound = with_cemetery(combine(outputs), question, outputs, 0.0)
         estimate = level_not_reached(bound, pilot.goal, question.threshold)
@@ -130,7 +130,7 @@ def _estimate(question: Question, budget: int, paths: int, run: Run) -> HittingE
         task = (chain, longest, min(left, 2 * held_back + longest), run.generator())
         [census] = run.map(_census, [task], work=work_of, prefer=chain.prefer)
         endless, left = float(census["endless"]), left - work_of(census)
-    estimate = with_cemetery(judge(combine(outputs), pilot.rehearsal), question, outputs, endless)
+    estimate = with_cemetery(judge(combine(outputs), pilot.rehearsed), question, outputs, endless)
     return replace(estimate, work=budget - left, pilot_work=pilot.work, paths=traced)
 
 

@@ -48,19 +48,20 @@ def explore(
     most_effort = MOST_NUMBERS_PER_STAGE // question.chain.dimension
     seen: list[Transitions] = []
     work, pressure, restart = 0, 1, True
-    while work < budget:
+    # Repeated dead ends call for a better score, which rehearsals can learn, not for more effort.
+    while work < (budget if pressure < 16 else budget / 4):
         if restart:
             leaders, level = starts, float(starts.scores.min())
             climbed = stalls = climb_work = stall_work = 0
         length = max((4 + climbed // 8) // pressure, 1)
-        effort = min(width * pressure * length * 1.5 ** min(stalls, 60), most_effort, budget - work)
+        effort = min(width * pressure * length * 1.25 ** min(stalls, 99), most_effort, budget - work)
         if stalls > 2:
             length = int([2, math.sqrt(effort) / 4 + 2, 2 * math.sqrt(effort)][stalls % 3])
         length = min(length, int(effort))
         count = int(effort) // length
         origins = leaders.take(rng.integers(len(leaders.scores), size=count))
         if stalls > 2 and stalls % 3 and count > 1:
-            novel = _little_visited(seen, count // 2, rng)
+            novel = _little_visited(seen, count // 2, limit, rng)
             origins = origins.take(np.arange(count - count // 2)).plus(novel)
         moves, bursts = _burst(question, origins, 1, length, rng)
         work += moves.size
@@ -75,7 +76,7 @@ def explore(
             best_of_each = np.sort(np.unique(bursts[ranked], return_index=True)[1])
             leaders = Places.reached_by(moves).take(ranked[best_of_each[: width // 4]])
             level = float(leaders.scores.min())
-            climbed, stalls = climbed + 1, max(stalls - 2, 0)
+            climbed, stalls = climbed + 1, max(stalls - 3, 0)
             climb_work, stall_work = climb_work + stall_work + moves.size, 0
         else:
             stalls, stall_work = stalls + 1, stall_work + moves.size
@@ -116,11 +117,14 @@ def _can_go_on(moves: Transitions, limit: float) -> np.ndarray:
     return (moves.outcomes == CEMETERY) & (moves.ages + moves.steps < limit)
 
 
-def _little_visited(seen: list[Transitions], count: int, rng: np.random.Generator) -> Places:
-    """Places drawn evenly from a grid on the score and two random coordinates."""
-    places = Places.left_by(Transitions.join(seen[-100:]))
+def _little_visited(
+    seen: list[Transitions], count: int, limit: float, rng: np.random.Generator
+) -> Places:
+    """Young places from the emptiest cells of a grid on the score and two random coordinates."""
+    recent = [(moves.origins, moves.origin_scores, moves.ages) for moves in seen[-30:]]
+    places = Places(*map(np.concatenate, zip(*recent, strict=True)))
     codes = grid_codes(places.scores, 16)
     for column in rng.permutation(places.states.shape[1])[:2]:
         codes = 16 * codes + grid_codes(places.states[:, column], 16)
-    sparseness = 1 / np.bincount(codes)[codes]
-    return places.take(rng.choice(len(codes), count, p=sparseness / sparseness.sum()))
+    appeal = np.bincount(codes)[codes] ** -1.5 * (1 - places.ages / limit) ** 4
+    return places.take(rng.choice(len(codes), count, p=appeal / appeal.sum()))

@@ -36,7 +36,8 @@ class Guide:
     mean_efforts: Floats  # (cells,) averaged over time
     start_value: float
     path_steps: float  # the mean length of a path that hits
-    volatility: float  # how much a value changes in one stride, relative to itself
+    score_bins: Ints  # (cells,) the score bands, joined into at most GROUPS bins
+    support: float  # the share of the effort that is spread evenly over occupied bins at least
 
     def period(self, elapsed: int) -> int:
         return min(int(elapsed / self.period_steps), len(self.table) - 1)
@@ -50,6 +51,7 @@ def make_guide(
     max_steps: int | None,
     patience: int,
     curiosity: float,
+    support: float,
 ) -> Guide:
     """Solve the model and share out the effort.
 
@@ -57,8 +59,7 @@ def make_guide(
     is spread evenly over the cells, to find routes that the model does not know.
     """
     start = np.bincount(start_cells, minlength=model.cells) / len(start_cells)
-    solution, period_steps = _solve(model, start, stride, max_steps, patience)
-    visits, values, deviations = solution
+    (visits, values, deviations), period_steps = _solve(model, start, stride, max_steps, patience)
     spending = visits * model.steps
     bands = partition.cell_bands
 
@@ -79,7 +80,8 @@ def make_guide(
     missed = 0.5 * floor * float((spending * np.minimum(values, 2 * deviations)).sum())
     band_values = np.minimum(band_values + missed, 1.0) + SMALLEST
     guarded = np.minimum((1 - BY_BAND) * values + BY_BAND * band_values + missed, 1.0) + SMALLEST
-    probability = max(float(start @ values[0]), SMALLEST)
+    probability = float(start @ values[0])
+    path_steps = (spending * values).sum() / probability if probability > 0 else spending.sum()
     return Guide(
         partition=partition,
         stride=stride,
@@ -89,8 +91,9 @@ def make_guide(
         band_values=band_values,
         mean_efforts=_time_means(efforts, spending),
         start_value=float(start @ guarded[0]),
-        path_steps=float(np.clip((spending * values).sum() / probability, stride, patience)),
-        volatility=_volatility(solution),
+        path_steps=float(np.clip(path_steps, stride, patience)),
+        score_bins=bands * GROUPS // (bands[-1] + 1),
+        support=support,
     )
 
 
@@ -132,12 +135,3 @@ def _groups(values: Floats, costs: Floats) -> Ints:
     groups = np.empty(values.shape, np.int64)
     np.put_along_axis(groups, order, np.minimum(ranks.astype(np.int64), GROUPS - 1), axis=1)
     return groups
-
-
-def _volatility(solution: Solution) -> float:
-    """The upper quartile of deviation over value, where the variance arises."""
-    weights = (solution.visits * solution.deviations).ravel()
-    if not weights.any():
-        return 0.0
-    ratios = (solution.deviations / (solution.values + SMALLEST)).ravel()
-    return float(np.quantile(ratios, 0.75, weights=weights / weights.max(), method="inverted_cdf"))

@@ -55,9 +55,8 @@ def rehearse(
         responses += np.clip(surprises[moved] / weights[moved] / origin_values, -2.0, 5.0)
 
     # Dividing out how the effort varies with time leaves how it varies with place.
-    scales = np.array([sweep.scale for sweep in history])[sweeps[moved]]
-    deserved = weights[moved] * guide.table[..., EFFORT].ravel()[origin_places] * scales
-    densities = np.clip(deserved, 0.5, 2.0) / guide.mean_efforts[cells[parents]]
+    timing = guide.table[..., EFFORT].ravel()[origin_places] / guide.mean_efforts[cells[parents]]
+    densities = weights[moved] * timing
     moves = Transitions(
         states[parents], scores[parents], elapsed[sweeps[parents]], states[moved], scores[moved],
         outcomes[moved], steps[moved], np.ones(len(parents)), densities, responses,

@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Floats, Ints
 from rareevent.particles.chain import RETURN
 from rareevent.particles.hitting.partition import Partition
 from rareevent.particles.hitting.transitions import Transitions
 
 MOST_PERIODS = 128
+UNWEIGHTED_TRUST = 0.1
 
 
 class Solution(NamedTuple):
@@ -103,13 +104,28 @@ class CellModel:
         return np.maximum(self._factors.solve(vector, transpose), 0.0)
 
 
-def _weights_within_cells(moves: Transitions, origins: np.ndarray, cells: int) -> Floats:
-    """Weights that restore the chain's own law within each cell, and sum to its count of moves."""
-    totals = np.bincount(origins, moves.counts, cells)
-    if np.ptp(moves.densities) == 0:
-        return moves.counts
-    logs = np.log(moves.densities)
-    typical = np.bincount(origins, moves.counts * logs, cells) / np.maximum(totals, 1)
-    # Clipping keeps a few heavy origins from standing for their whole cell.
-    weights = moves.counts * np.exp(np.clip(logs - typical[origins], -5.0, 1.5))
-    return weights * (totals / np.maximum(np.bincount(origins, weights, cells), 1e-300))[origins]
+def _weights_within_cells(moves: Transitions, origins: Ints, cells: int) -> Floats:
+    """Weights that restore the chain's own law within each cell, and sum to their effective count.
+
+    A cell that holds one state needs no correction.
+    """
+
+    def sums(values: Floats) -> Floats:
+        return np.bincount(origins, values, cells)
+
+    dimension = moves.origins.shape[1]
+    with np.errstate(invalid="ignore"):
+        signatures = moves.origins @ np.sqrt(np.arange(2, dimension + 2) + 0.1)
+    examples = np.empty(cells)
+    examples[origins] = signatures
+    mixed = sums(signatures != examples[origins]) > 0
+    if np.isnan(moves.densities[0]):
+        # These origins were picked for their score, which skews any other coordinate.
+        return moves.counts * np.where(mixed & (dimension > 1), UNWEIGHTED_TRUST, 1.0)[origins]
+    counts = np.maximum(sums(moves.counts), 1)
+    means = sums(moves.counts * moves.densities) / counts
+    # Truncation keeps a few heavy origins from standing for their whole cell (Ionides, 2008).
+    ratios = np.minimum(moves.densities / means[origins], (2 + np.sqrt(counts) / 4)[origins])
+    weights = moves.counts * ratios
+    weights *= (sums(weights) / np.maximum(sums(weights * ratios), 1e-300))[origins]
+    return np.where(mixed[origins], weights + 1e-6, moves.counts)

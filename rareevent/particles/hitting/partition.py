@@ -9,6 +9,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.particles.hitting.transitions import Transitions, evening_shares
 
 MOST_BANDS = 256
+SLOTS = 4096
 MOST_TREE_LEVELS = 8
 MOST_COORDINATES = 8  # that the trees may cut along; the index draws on all of them
 INDEX = -1  # the feature that combines the coordinates
@@ -16,40 +17,50 @@ INDEX = -1  # the feature that combines the coordinates
 
 @dataclass(frozen=True)
 class Partition:
-    """One complete binary tree, whose node ``n`` has the children ``2n`` and ``2n + 1``.
+    """Score bands, each the root of a binary tree. Node ``n`` of a level has children ``2n`` and
+    ``2n + 1`` in the next."""
 
-    Its first ``band_levels`` levels cut the score, and the rest a coordinate or the index.
-    """
-
-    band_levels: int
-    tree_levels: int
-    cuts: Floats  # (nodes,) infinite where a node is not cut
-    features: Ints  # (nodes,)
+    edges: Floats  # (bands,) the top of each band; the last is infinite
+    slot_origin: float  # equal slots of the score say at which band to begin looking
+    slots_per_unit: float
+    slot_bands: Ints  # (SLOTS,)
+    cuts: Floats  # (levels, nodes) infinite where a node is not cut
+    features: Ints  # (levels, nodes)
     index_terms: Floats  # (dimension, 2) factors of each coordinate and its square, or empty
     leaf_cells: Ints  # (leaves,)
 
     def locate(self, states: Floats, scores: Floats) -> Ints:
         """The cell of each state."""
-        cells = np.ones(len(scores), np.int64)
-        index = np.zeros(len(scores) if self.tree_levels else 0)
-        _descend(
-            states, scores, self.band_levels, self.tree_levels, self.cuts, self.features,
-            self.index_terms, self.leaf_cells, index, cells,
-        )  # fmt: skip
+        cells = np.empty(len(scores), np.int64)
+        _find_bands(scores, self.edges, self.slot_origin, self.slots_per_unit, self.slot_bands, cells)
+        if len(self.cuts):
+            index = np.zeros(len(scores) if len(self.index_terms) else 1)
+            _descend(states, self.cuts, self.features, self.index_terms, self.leaf_cells, index, cells)
         return cells
 
     @property
     def cell_bands(self) -> Ints:
         """The score band of each cell."""
-        return np.unique(self.leaf_cells, return_index=True)[1] >> self.tree_levels
+        return np.unique(self.leaf_cells, return_index=True)[1] >> len(self.cuts)
+
+
+# Unsigned subscripts spare Numba's test for negative ones.
+@njit(cache=True, nogil=True, no_cfunc_wrapper=True)
+def _find_bands(
+    scores: Floats, edges: Floats, origin: float, per_unit: float, slot_bands: Ints, bands: Ints
+) -> None:
+    for row in range(len(scores)):
+        slot = (scores[row] - origin) * per_unit
+        slot = slot if slot > 0.0 else 0.0
+        band = slot_bands[np.uint32(slot if slot < SLOTS - 1.0 else SLOTS - 1.0)]
+        while scores[row] > edges[np.uint64(band)]:
+            band += 1
+        bands[row] = band
 
 
 @njit(cache=True, nogil=True, no_cfunc_wrapper=True)
 def _descend(
     states: Floats,
-    scores: Floats,
-    band_levels: int,
-    tree_levels: int,
     cuts: Floats,
     features: Ints,
     index_terms: Floats,
@@ -57,42 +68,45 @@ def _descend(
     index: Floats,
     nodes: Ints,
 ) -> None:
-    # A level at a time, so that the lookups of different states overlap. Unsigned subscripts
-    # spare Numba's test for negative ones.
-    for _ in range(band_levels):
-        for row in range(len(nodes)):
-            nodes[row] = 2 * nodes[row] + (scores[row] > cuts[np.uint64(nodes[row])])
+    has_index = len(index_terms) > 0
     for column in range(len(index_terms)):
         linear, square = index_terms[column, 0], index_terms[column, 1]
-        for row in range(len(index)):
+        for row in range(len(nodes)):
             index[row] += states[row, column] * (linear + square * states[row, column])
-    for _ in range(tree_levels):
+    # A level at a time, so that the lookups of different states overlap.
+    for level in range(len(cuts)):
         for row in range(len(nodes)):
             node = np.uint64(nodes[row])
-            feature = features[node]
-            coordinate, combined = states[row, np.uint64(feature * (feature > 0))], index[row]
-            value = combined if feature == INDEX else coordinate
-            nodes[row] = 2 * nodes[row] + (value > cuts[node])
+            feature, cut = features[level, node], cuts[level, node]
+            if has_index:
+                above = states[row, np.uint64(feature * (feature > 0))] > cut
+                above = (above & (feature != INDEX)) | ((index[row] > cut) & (feature == INDEX))
+            else:
+                above = states[row, np.uint64(feature)] > cut
+            nodes[row] = 2 * nodes[row] + above
     for row in range(len(nodes)):
-        nodes[row] = leaf_cells[np.uint64(nodes[row] - len(leaf_cells))]
+        nodes[row] = leaf_cells[np.uint64(nodes[row])]
 
 
 def score_bands(scores: Floats, bands: int) -> Partition:
     """About ``bands`` cells by score alone, none empty; one for each value of a discrete score."""
-    edges = np.unique(scores)
-    if len(edges) > min(2 * bands, MOST_BANDS):
-        ordered = np.sort(scores)
+    ordered = np.sort(scores)
+    tops = np.unique(ordered)
+    if len(tops) > min(2 * bands, MOST_BANDS):
         shares = np.cumsum(evening_shares(ordered))
-        edges = np.unique(ordered[np.searchsorted(shares, np.arange(1, bands + 1) / bands - 1e-9)])
-    edges = edges[edges < scores.max()]
-    levels = len(edges).bit_length()
-    padded = np.append(edges, np.full(2**levels - len(edges), np.inf))
-    cuts = np.full(2**levels, np.inf)
-    for level in range(levels):
-        half = 2 ** (levels - level - 1)
-        cuts[2**level : 2 ** (level + 1)] = padded[half - 1 :: 2 * half]
-    leaf_cells = np.minimum(np.arange(2**levels), len(edges))
-    return Partition(levels, 0, cuts, np.zeros(len(cuts), np.int64), np.empty((0, 2)), leaf_cells)
+        tops = np.unique(ordered[np.searchsorted(shares, np.arange(1, bands) / bands)])
+    tops = tops[tops < ordered[-1]]
+    # Halfway to the next score, so that no slot holds both a discrete score and an edge.
+    halfway = tops / 2 + ordered[np.searchsorted(ordered, tops, side="right")] / 2
+    edges = np.append(np.maximum(np.where(np.isfinite(halfway), halfway, tops), tops), np.inf)
+    finite = edges[np.isfinite(edges)]
+    low, span = (finite[0], np.ptp(finite) or 1.0) if len(finite) else (0.0, 1.0)
+    slot_width = span / (SLOTS - 4)
+    origin = low - 2 * slot_width
+    slot_bands = np.searchsorted(edges, origin + slot_width * (np.arange(SLOTS) - 0.5))
+    slot_bands[0] = 0
+    no_levels = np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 2))
+    return Partition(edges, origin, 1 / slot_width, slot_bands, *no_levels, np.arange(len(edges)))
 
 
 def refined(bands: Partition, sample: Transitions, cells: int) -> Partition:
@@ -110,7 +124,8 @@ def refined(bands: Partition, sample: Transitions, cells: int) -> Partition:
 
     leaves = len(bands.leaf_cells)
     band_spreads = np.array([_spreads(row, nodes, leaves)[1] for row in values])
-    cuts, chosen = [bands.cuts], [bands.features]
+    cuts = np.full((MOST_TREE_LEVELS, leaves << MOST_TREE_LEVELS), np.inf)
+    chosen = np.zeros(cuts.shape, np.int64)
     levels = 0
     while levels < MOST_TREE_LEVELS:
         counts = np.bincount(nodes, minlength=leaves)
@@ -125,19 +140,17 @@ def refined(bands: Partition, sample: Transitions, cells: int) -> Partition:
         # Every level slows every lookup, so it has to serve a fair share of the states.
         if counts[splits].sum() < 0.1 * sample.size:
             break
-        cuts.append(np.where(splits, means[best, np.arange(leaves)], np.inf))
-        chosen.append(features[best])
-        nodes = 2 * nodes + (values[best[nodes], np.arange(sample.size)] > cuts[-1][nodes])
+        cuts[levels, :leaves] = np.where(splits, means[best, np.arange(leaves)], np.inf)
+        chosen[levels, :leaves] = features[best] * splits
+        nodes = 2 * nodes + (values[best[nodes], np.arange(sample.size)] > cuts[levels, nodes])
         leaves, levels = 2 * leaves, levels + 1
 
-    chosen_features = np.concatenate(chosen)
-    tree = Partition(
-        bands.band_levels,
-        levels,
-        np.concatenate(cuts),
-        chosen_features,
-        index_terms if INDEX in chosen_features else index_terms[:0],
-        np.arange(leaves),
+    tree = replace(
+        bands,
+        cuts=cuts[:levels, : leaves // 2].copy(),
+        features=chosen[:levels, : leaves // 2].copy(),
+        index_terms=index_terms if INDEX in chosen else index_terms[:0],
+        leaf_cells=np.arange(leaves),
     )
     occupied = np.bincount(tree.locate(sample.origins, sample.origin_scores), minlength=leaves) > 0
     return replace(tree, leaf_cells=np.maximum(np.cumsum(occupied) - 1, 0))

@@ -1,12 +1,13 @@
 """The pilot: find the target, choose the stride, then learn the guide over a few rehearsals."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rareevent.estimate import Estimate
+from rareevent.arrays import Floats
 from rareevent.particles.hitting.ensemble import Question
 from rareevent.particles.hitting.exploration import Places, explore, survey
 from rareevent.particles.hitting.guide import Guide, make_guide
@@ -16,11 +17,12 @@ from rareevent.particles.hitting.partition import MOST_BANDS, refined, score_ban
 from rareevent.particles.hitting.transitions import Arrays, Transitions
 from rareevent.run import Run
 
-IDEAL_VOLATILITY = 0.6
+BANDS_PER_STRIDE = 0.6
 MOST_SAMPLES_FOR_CELLS = 40_000
 MOVES_PER_CELL = 150
 OTHER_STRIDE_TRUST = 0.03
-PILOT_CURIOSITY, FINAL_CURIOSITY = 0.2, 0.03
+PILOT_CURIOSITY, FINAL_CURIOSITY = 0.15, 0.03
+PILOT_SUPPORT, FINAL_SUPPORT = 0.6, 0.1
 
 
 class Pilot:
@@ -31,60 +33,64 @@ class Pilot:
         self._rng = run.generator()
         self._batches: list[tuple[Transitions, int]] = []  # with their strides
         self._stride = 1
-        self._bands = 48
+        self._bands = 40
         dimension = question.chain.dimension
         # More moves than this improve the guide too little to repay the time of fitting it.
         self._most_moves = 150_000 if dimension == 1 else min(500_000, 10_000_000 // dimension)
         self.work = 0
         self.goal = -math.inf  # the threshold, or else the best score reached
-        self.rehearsal: Estimate | None = None  # the last one
+        self.rehearsed = 0.0  # the estimate of the last rehearsal
 
     @property
     def reached_target(self) -> bool:
         return self.goal >= self._question.threshold
+
+    @property
+    def made_progress(self) -> bool:
+        return self.reached_target or self.goal > self._starts.scores.max()
 
     def learn(self) -> Guide:
         """Spend from a few percent of the budget to, if the target is hard to find, most of it."""
         width = int(np.clip(self._budget / 100_000, 16, 128))
         self._gather(explore, self._starts, width, int(0.4 * self._budget))
         self._choose_stride()
-        size = 0.14 * self._planned_work()
-        for rehearsals in range(1, 12):
-            self._rehearse(int(size))
-            size *= 1.5 if rehearsals < 3 else 2.5
-            settled = self.rehearsal is not None and self.rehearsal.relative_error < 0.3
-            most = (0.3 if self.reached_target else 0.8) * self._budget
-            if (rehearsals >= 3 and settled) or self.work + size > (
-                most if rehearsals >= 3 else 0.8 * self._budget
-            ):
+        # Cells on several coordinates are refined by what each rehearsal shows.
+        fewest, size = (1, 0.5) if self._question.chain.dimension == 1 else (3, 0.16)
+        size *= self._planned_work()
+        for rehearsals in itertools.count(1):
+            mismatch = self._rehearse(int(size))
+            size *= 1.5 if rehearsals < fewest else 2.0
+            most = 0.33 if self.reached_target and rehearsals >= fewest else 0.75
+            if (rehearsals >= fewest and mismatch < 1) or self.work + size > most * self._budget:
                 break
-        return self._fit(FINAL_CURIOSITY)
+        return self._fit(FINAL_CURIOSITY, min(FINAL_SUPPORT * max(mismatch, 1), PILOT_SUPPORT))
 
     def _planned_work(self) -> float:
         share = min(0.22 * (1e5 / self._budget) ** 0.25, 0.25)
         return min(share * self._budget, self._most_moves * self._stride)
 
     def _choose_stride(self) -> None:
-        """Lengthen the stride until a path's value changes enough in one to be worth branching."""
+        """Survey at strides long enough to cross most of a band, since branching more often is
+        wasted, and the model would take a slow drift for a fast diffusion."""
         question = self._question
-        for _ in range(4):
+        longest = max(min((question.max_steps or math.inf) / 16, self._budget / 10_000), 1)
+        for surveys in range(3):
             places = Places.left_by(Transitions.join([moves for moves, _ in self._batches]))
-            self._gather(survey, places, self._stride, int(0.12 * self._planned_work()))
-            guide = self._fit(PILOT_CURIOSITY, by_score_alone=True)
-            factor = min((IDEAL_VOLATILITY / max(guide.volatility, 1e-3)) ** 2, 8.0)
-            longest = min(guide.path_steps, question.max_steps or math.inf) / 16
-            stride = max(round(min(self._stride * factor, longest, self._budget / 5_000)), 1)
-            if 0.6 < stride / self._stride < 1.6:
+            crossed = self._bands * _pace(self._batches[-1][0], places)
+            factor = min((BANDS_PER_STRIDE / max(crossed, 1e-3)) ** 2, 32)
+            stride = round(np.clip(self._stride * factor, 1, longest))
+            if surveys and 0.5 < stride / self._stride < 2:
                 break
             self._stride = stride
+            self._gather(survey, places, stride, int(0.25 * self._planned_work()))
+            self._fit(PILOT_CURIOSITY, PILOT_SUPPORT, by_score_alone=True)
 
-    def _rehearse(self, budget: int) -> None:
-        guide = self._fit(PILOT_CURIOSITY)
-        islands = int(np.clip(budget / (16 * guide.path_steps), 1, 16))
-        output = self._gather(rehearse, guide, islands, budget, self._most_moves // 2)
-        self.rehearsal = None
-        if islands >= 4 and output["estimates"].any():
-            self.rehearsal = Estimate.from_samples(output["estimates"], quantity="probability")
+    def _rehearse(self, budget: int) -> float:
+        """Run a new guide. Returns how far its forecast was off, as the size of a log ratio."""
+        guide = self._fit(PILOT_CURIOSITY, PILOT_SUPPORT)
+        output = self._gather(rehearse, guide, 1, budget, self._most_moves // 2)
+        self.rehearsed = float(output["estimates"].mean())
+        return abs(math.log(self.rehearsed / guide.start_value)) if self.rehearsed else math.inf
 
     def _gather(self, search: Callable[..., Arrays], *arguments: Any) -> Arrays:
         task = (self._question, *arguments, self._run.generator())
@@ -96,7 +102,7 @@ class Pilot:
             self.goal = min(max(self.goal, moves.scores.max()), self._question.threshold)
         return output
 
-    def _fit(self, curiosity: float, by_score_alone: bool = False) -> Guide:
+    def _fit(self, curiosity: float, support: float, by_score_alone: bool = False) -> Guide:
         question = self._question
         batches = [
             (moves, 1.0 if stride == self._stride else OTHER_STRIDE_TRUST)
@@ -107,7 +113,7 @@ class Pilot:
         sample = Transitions.join(
             [moves.take(slice(None, None, math.ceil(count / most_samples))) for moves, _ in batches]
         )
-        bands = int(np.clip(count / 30, 8, self._bands))
+        bands = int(np.clip(count / 12, 8, self._bands))
         partition = score_bands(sample.origin_scores, bands)
         if not by_score_alone:
             most_cells = 64 if question.chain.dimension == 1 else 1_000
@@ -115,16 +121,34 @@ class Pilot:
             partition = refined(partition, sample, cells)
         guide = make_guide(
             partition,
-            CellModel(partition, batches, self.goal),
+            CellModel(partition, batches, self.goal if self.made_progress else math.inf),
             partition.locate(self._starts.states, self._starts.scores),
             self._stride,
             question.max_steps,
             question.patience,
             curiosity,
+            support,
         )
         # The value should change by less than a factor of two across a band.
-        self._bands = int(np.clip(-2.5 * math.log(guide.start_value), 32, MOST_BANDS))
+        self._bands = int(np.clip(-2.5 * math.log(guide.start_value), 40, MOST_BANDS))
         return guide
+
+
+def _pace(moves: Transitions, places: Places) -> float:
+    """The share of the known places that a typical move passes: by score, and by the state."""
+
+    def passed(known: Floats, origins: Floats, ends: Floats) -> float:
+        known = np.sort(known[:: len(known) // 2_000 + 1])
+        before, after = (
+            known.searchsorted(values) + known.searchsorted(values, side="right")
+            for values in (origins, ends)
+        )
+        return float(np.abs(after - before).mean()) / (2 * len(known))
+
+    moves = moves.take(slice(None, None, moves.size // 2_000 + 1))
+    by_score = passed(places.scores, moves.origin_scores, moves.scores)
+    by_state = max(map(passed, places.states.T[:32], moves.origins.T, moves.ends.T))
+    return math.sqrt(by_score * max(by_score, by_state)) if by_score else by_state
 
 
 def work_of(output: Arrays) -> int:

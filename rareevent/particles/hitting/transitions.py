@@ -22,14 +22,15 @@ class Transitions(NamedTuple):
     outcomes: Outcomes
     steps: Ints
     counts: Floats  # how many simulated moves each one stands for
+    # These two are NaN where the origins were not drawn with weights.
     densities: Floats  # the chain's own density at the origin over the density sampled, to a factor
-    responses: Floats  # a noisy log of the origin's value over that of its score band; NaN if none
+    responses: Floats  # a noisy log of the origin's value over that of its score band
 
     @classmethod
     def of(cls, origins: Floats, origin_scores: Floats, ages: Ints, stopped: Stopped) -> Self:
         """Moves that carry no weights."""
-        ones = np.ones(len(origins))
-        return cls(origins, origin_scores, ages, *stopped, ones, ones, np.full(len(ones), np.nan))
+        unknown = np.full(len(origins), np.nan)
+        return cls(origins, origin_scores, ages, *stopped, np.ones(len(origins)), unknown, unknown)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rareevent.estimate import Estimate
 from rareevent.particles.chain import HIT, Stopped
 from rareevent.particles.hitting.ensemble import Question
 from rareevent.particles.hitting.result import HittingEstimate, HittingTime
@@ -47,7 +46,7 @@ def combine(outputs: list[Arrays]) -> HittingEstimate:
     )
 
 
-def judge(estimate: HittingEstimate, rehearsal: Estimate | None = None) -> HittingEstimate:
+def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
     """The estimate, marked unreliable if it rests on too little or contradicts the rehearsal."""
     if not estimate.reliable:
         return estimate
@@ -56,8 +55,8 @@ def judge(estimate: HittingEstimate, rehearsal: Estimate | None = None) -> Hitti
         message = f"One replicate holds {shares.max():.0%} of the estimate. {MORE}"
         return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
     # An unbiased rehearsal is 100 times too high in under one run in 100, whatever its law.
-    if rehearsal is not None and rehearsal.value > 100 * estimate.confidence_interval()[1]:
-        message = f"The pilot found {rehearsal.value:.2g}, so a route was lost. {MORE}"
+    if rehearsed > 100 * estimate.confidence_interval()[1]:
+        message = f"The pilot found {rehearsed:.2g}, so a route was lost. {MORE}"
         return estimate.unreliable(Status.ROUTES_DISAGREE, message)
     return estimate
 
