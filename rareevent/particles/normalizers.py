@@ -174,19 +174,20 @@ def particle_output(records: list[Record]) -> dict[str, Any]:
         kept = (*names, "state_history", "log_weight_history", "ancestors")
         return output | {name: records[0].get(name) for name in kept}
     log_count = math.log(len(records))
-    log_totals = np.logaddexp.reduce(_by_step(records, "log_normalizers", -np.inf))
+    log_totals = np.logaddexp.reduce(by_step(records, "log_normalizers", -np.inf))
     labels = [np.unique(record["families"], return_inverse=True)[1] for record in records]
     return output | {
         "log_normalizers": log_totals - log_count,
-        "effective_sizes": _by_step(records, "effective_sizes", 0).mean(axis=0),
-        "resampled": _by_step(records, "resampled", 0).mean(axis=0),
+        "effective_sizes": by_step(records, "effective_sizes", 0).mean(axis=0),
+        "resampled": by_step(records, "resampled", 0).mean(axis=0),
         "states": np.concatenate([record["states"] for record in records]),
         "log_weights": np.concatenate([record["log_weights"] for record in records]) - log_count,
         "families": np.concatenate([own + run * len(own) for run, own in enumerate(labels)]),
     }
 
 
-def _by_step(records: list[Record], name: str, after_extinction: float) -> Floats:
+def by_step(records: list[Record], name: str, after_extinction: float) -> Floats:
+    """One of the runs' columns as a table: (runs, steps)."""
     rows = [record[name] for record in records]
     table = np.full((len(rows), max(map(len, rows))), after_extinction, dtype=np.float64)
     for padded, row in zip(table, rows, strict=True):
