@@ -10,14 +10,36 @@ from rareevent.chain_diagnostics import (
 from rareevent.checkpoint import CheckpointError
 from rareevent.control_variates import cross_fit
 from rareevent.draws import standard_normals
+from rareevent.efficiency import (
+    Efficiency,
+    RaritySweep,
+    gaussian_tail_bounds,
+    gaussian_tilt_efficiency,
+    measure_efficiency,
+    rarity_sweep,
+)
 from rareevent.estimate import Estimate
 from rareevent.histogram import Histogram
 from rareevent.multistate.estimators import mbar, mbar_tilted
 from rareevent.multistate.reweighting import Reweighting
+from rareevent.particles.bias import GridCrossing, brownian_grid_crossing, perturbation_bound
+from rareevent.particles.finite import StoppedKernel, finite_log_normalizers, stopped_kernel
 from rareevent.particles.hitting.estimator import hitting_probability
 from rareevent.particles.hitting.result import HittingEstimate, HittingTime
 from rareevent.particles.model import FeynmanKac
+from rareevent.particles.moves import CrankNicolson, Metropolis, Move
+from rareevent.particles.nested import (
+    IndependentSplittingEstimate,
+    independent_splitting,
+    level_probabilities,
+    sir_variance_bound,
+    splitting_relative_variance,
+    splitting_variance_bound,
+    tail_samplers,
+)
 from rareevent.particles.normalizers import ParticleEstimate, feynman_kac
+from rareevent.particles.splitting import SplittingEstimate, adaptive_splitting, sir_splitting
+from rareevent.particles.stopped import StoppedEstimate, simulate_stopped
 from rareevent.particles.update import ParticleUpdate, particle_update
 from rareevent.pooling import PooledEstimate, pool
 from rareevent.resampling import resample
@@ -54,8 +76,10 @@ __all__ = [
     "Categorical",
     "ChainDiagnostics",
     "CheckpointError",
+    "CrankNicolson",
     "CrossEntropyChoice",
     "CrossEntropyEstimate",
+    "Efficiency",
     "Estimate",
     "Event",
     "EventSamples",
@@ -69,25 +93,35 @@ __all__ = [
     "Gaussian",
     "GaussianCopula",
     "GaussianMixture",
+    "GridCrossing",
     "HalfSpace",
     "Histogram",
     "HittingEstimate",
     "HittingTime",
     "ImportanceEstimate",
+    "IndependentSplittingEstimate",
     "Interval",
     "Law",
     "LogWeights",
+    "Metropolis",
+    "Move",
     "ParticleEstimate",
     "ParticleUpdate",
     "PooledEstimate",
     "ProbabilityEstimate",
     "Provenance",
+    "RaritySweep",
     "Result",
     "Reweighting",
     "ScoreError",
+    "SplittingEstimate",
     "Status",
+    "StoppedEstimate",
+    "StoppedKernel",
     "StudentCopula",
     "Verdict",
+    "adaptive_splitting",
+    "brownian_grid_crossing",
     "chain_mean",
     "check_admissible",
     "check_finite_variance",
@@ -98,18 +132,33 @@ __all__ = [
     "expectation",
     "feynman_kac",
     "finite_cross_entropy",
+    "finite_log_normalizers",
+    "gaussian_tail_bounds",
+    "gaussian_tilt_efficiency",
     "hitting_probability",
     "importance_sampling",
+    "independent_splitting",
+    "level_probabilities",
     "load",
     "mbar",
     "mbar_tilted",
+    "measure_efficiency",
     "particle_update",
+    "perturbation_bound",
     "pool",
     "probability",
+    "rarity_sweep",
     "resample",
     "save",
     "select_by_cross_fitting",
+    "simulate_stopped",
+    "sir_splitting",
+    "sir_variance_bound",
     "split_r_hat",
+    "splitting_relative_variance",
+    "splitting_variance_bound",
     "standard_normals",
+    "stopped_kernel",
+    "tail_samplers",
     "zero_variance_proposal",
 ]
