@@ -4,39 +4,21 @@ The chain needs only single steps as data. It therefore forecasts tails far beyo
 was seen, and knows the chance of entering a rare regime from the model's own probabilities.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numba import njit
-from scipy import sparse
 
 from rareevent.arrays import Floats, Ints
-from rareevent.lm.tails.goals import Goal, Grid
+from rareevent.lm.tails.goals import Goal
+from rareevent.lm.tails.grid import Grid
 from rareevent.lm.tails.regimes import Regimes
-from rareevent.lm.tails.trace import CAPPED, STOPPED, Trace
+from rareevent.lm.tails.running import RunningScore
+from rareevent.lm.tails.trace import STOPPED, Singles, Trace
+from rareevent.lm.tails.transitions import Transitions, learn_transitions
 
-# A token at the length cap shows its gain but not the next regime, so it counts as a last resort.
-_CAPPED_WEIGHT = 1e-3
-
-
-@dataclass(frozen=True)
-class Transitions:
-    """Rows of outcomes in compressed form. An outcome is a next regime and a shift on the grid."""
-
-    starts: Ints
-    successors: Ints
-    shifts: Ints
-    chances: Floats
-
-    @classmethod
-    def of(cls, matrix: sparse.csr_array, grid_size: int) -> Self:
-        successors, shifts = np.divmod(matrix.indices.astype(np.int64), 2 * grid_size + 1)
-        return cls(matrix.indptr.astype(np.int64), successors, shifts - grid_size, matrix.data)
-
-    @property
-    def arrays(self) -> tuple[Ints, Ints, Ints, Floats]:
-        return self.starts, self.successors, self.shifts, self.chances
+_LEVEL_WEIGHT = 24.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +27,12 @@ class Forecast:
 
     regimes: Regimes
     grid: Grid
+    drift: Floats  # (max_tokens + 1,) what a prefix's length alone adds to its place
+    level_weight: float  # how much its place counts in its regime
     by_move: Transitions  # a row for each regime and move
+    chain: Transitions  # a row for each regime
+    aliases: Ints  # (regimes, grid) what a regime becomes at each level
+    law: Floats  # (grid,) of the final score
     values: Floats  # (max_tokens + 1, regimes + 1, grid); the extra regime has stopped
 
     @classmethod
@@ -53,88 +40,72 @@ class Forecast:
         cls,
         trace: Trace,
         goal: Goal,
-        max_tokens: int,
+        running: RunningScore,
         anchor_count: int,
-        least_evidence: float,
         rng: np.random.Generator,
     ) -> Self:
-        """A regime that made a move under ``least_evidence`` times borrows from its neighbours."""
-        grid = Grid.covering(trace, goal)
-        increments = trace.increments(grid.points[0], grid.points[-1])
-        regimes = Regimes.fit(trace, increments, anchor_count, rng)
-        labels = regimes.of(trace.features, trace.masses, trace.anchors)
-        counts = _count_outcomes(trace, labels, len(regimes), increments / grid.step, grid.size)
-        by_move = _borrowing(counts, regimes.places, least_evidence) @ counts
-        chain = Transitions.of(_mean_masses(trace, labels, len(regimes)) @ by_move, grid.size)
+        max_tokens = running.question.max_tokens
+        grid = Grid.covering(trace, goal.ends, even=running.is_plain)
+        drift = np.zeros(max_tokens + 1) if running.is_plain else _drift(trace, grid, max_tokens)
+        places = grid.place(trace.running) - drift[trace.positions]
+        arrivals = np.where(trace.children >= 0, places[trace.children], grid.place(trace.arrivals))
+        increments = arrivals - places[trace.parents]
+        level_weight = 0.0 if running.additive else _LEVEL_WEIGHT / grid.size
+        levels = level_weight * places
+        regimes = Regimes.fit(trace, increments, levels, anchor_count, rng)
+        labels = regimes.of(trace.features, trace.masses, levels, trace.anchors)
+        by_move, chain = learn_transitions(trace, regimes, labels, increments, grid.size)
+        aliases = regimes.at_levels(level_weight * np.arange(grid.size))
         law = np.zeros((len(regimes) + 1, grid.size))
-        law[labels[0], grid.locate(trace.running[:1])[0]] = 1.0
-        reward = goal.reward(grid, _advance(*chain.arrays, law, max_tokens).sum(axis=0))
-        values = _solve_backwards(*chain.arrays, reward, max_tokens)
-        return cls(regimes, grid, Transitions.of(by_move, grid.size), values)
+        law[labels[0], grid.nearest(places[0])] = 1.0
+        law = _advance(*chain.arrays, aliases, law, max_tokens).sum(axis=0)
+        values = _solve_backwards(*chain.arrays, aliases, goal.reward(grid, law), max_tokens)
+        return cls(regimes, grid, drift, level_weight, by_move, chain, aliases, law, values)
+
+    def aimed(self, goal: Goal) -> Self:
+        """The same chain with another reward."""
+        reward, steps = goal.reward(self.grid, self.law), len(self.values) - 1
+        return replace(
+            self, values=_solve_backwards(*self.chain.arrays, self.aliases, reward, steps)
+        )
 
     def reward(self, scores: Floats) -> Floats:
         """The worth of finishing at these scores."""
-        return self.values[-1, 0, self.grid.locate(scores)]
+        return self.values[-1, 0, self.grid.nearest(self.grid.place(scores))]
 
-    def after_moves(self, position: int, regimes: Ints, running: Floats) -> Floats:
+    def after_moves(
+        self, position: int, running: Floats, features: Singles, masses: Floats, anchors: Ints
+    ) -> Floats:
         """(rows, moves) expected rewards for prefixes of ``position`` tokens."""
-        cells = self.grid.locate(running)
-        return _look_ahead(*self.by_move.arrays, self.values[position + 1], regimes, cells)
+        places = self.grid.place(running) - self.drift[position]
+        regimes = self.regimes.of(features, masses, self.level_weight * places, anchors)
+        values = self.values[position + 1]
+        return _look_ahead(*self.by_move.arrays, values, regimes, self.grid.nearest(places))
 
 
-def _count_outcomes(
-    trace: Trace, labels: Ints, regime_count: int, shifts: Floats, grid_size: int
-) -> sparse.csr_array:
-    """(regimes x moves, outcomes). A shift between two grid points is shared between them."""
-    move_count, span = trace.masses.shape[1], 2 * grid_size + 1
-    origins = labels[trace.parents]
-    capped = trace.children == CAPPED
-    successors = np.where(capped, origins, labels[np.maximum(trace.children, 0)])
-    successors[trace.children == STOPPED] = regime_count
-    shifts = np.clip(np.round(shifts, 3), -grid_size, grid_size - 1)
-    whole = np.floor(shifts).astype(np.int64)
-    weights = np.where(capped, _CAPPED_WEIGHT, 1.0)
-    rows, columns = origins * move_count + trace.moves, successors * span + whole + grid_size
-    shares = np.concatenate([weights * (1 + whole - shifts), weights * (shifts - whole)])
-    counts = sparse.csr_array(
-        (shares, (np.tile(rows, 2), np.concatenate([columns, columns + 1]))),
-        shape=(regime_count * move_count, (regime_count + 1) * span),
-    )
-    counts.eliminate_zeros()
-    return counts
-
-
-def _borrowing(counts: sparse.csr_array, places: Floats, least: float) -> sparse.csr_array:
-    """The matrix that turns counts into chances, topping up thin rows from the nearest regimes."""
-    regime_count = len(places)
-    visits = counts.sum(axis=1).reshape(regime_count, -1)
-    move_count = visits.shape[1]
-    distances = ((places[:, None] - places) ** 2).sum(axis=2) - np.eye(regime_count)
-    rows, columns, weights = [], [], []
-    for regime, nearest in enumerate(np.argsort(distances, axis=1)):
-        offered = visits[nearest]
-        taken = np.clip(least - (np.cumsum(offered, axis=0) - offered), 0, offered)
-        taken[0] = offered[0]
-        ranks, moves = np.nonzero(taken > 1e-9)
-        rows.append(regime * move_count + moves)
-        columns.append(nearest[ranks] * move_count + moves)
-        weights.append(taken[ranks, moves] / offered[ranks, moves] / taken.sum(axis=0)[moves])
-    indices = np.concatenate(rows), np.concatenate(columns)
-    return sparse.csr_array((np.concatenate(weights), indices), shape=(visits.size, visits.size))
-
-
-def _mean_masses(trace: Trace, labels: Ints, regime_count: int) -> sparse.csr_array:
-    """(regimes, regimes x moves): each regime's mean mass on each of its own rows."""
-    shares = 1 / np.bincount(labels, minlength=regime_count)[labels]
-    nodes = np.arange(len(labels))
-    means = sparse.csr_array((shares, (labels, nodes)), (regime_count, len(nodes))) @ trace.masses
-    starts = np.arange(regime_count + 1) * means.shape[1]
-    return sparse.csr_array((means.ravel(), np.arange(means.size), starts))
+def _drift(trace: Trace, grid: Grid, max_tokens: int) -> Floats:
+    """The part of the steps that their position explains, which the chain would take for luck."""
+    kept = trace.children != STOPPED
+    before, moves = trace.parents[kept], trace.moves[kept]
+    steps = grid.place(trace.arrivals[kept]) - grid.place(trace.running[before])
+    positions = trace.positions[before]
+    visits = np.maximum(np.bincount(positions, minlength=max_tokens), 1)
+    by_position = np.zeros(max_tokens)
+    for _ in range(3):
+        by_move = np.bincount(moves, steps - by_position[positions]) / np.bincount(moves).clip(1)
+        by_position = np.bincount(positions, steps - by_move[moves], max_tokens) / visits
+    return np.append(-np.cumsum(by_position[::-1])[::-1], 0.0)
 
 
 @njit(cache=True, nogil=True)
 def _advance(
-    starts: Ints, successors: Ints, shifts: Ints, chances: Floats, law: Floats, steps: int
+    starts: Ints,
+    successors: Ints,
+    shifts: Ints,
+    chances: Floats,
+    aliases: Ints,
+    law: Floats,
+    steps: int,
 ) -> Floats:
     """The law of (regime, grid point) after ``steps``. Scores stick at the grid's ends."""
     stopped, size = law.shape[0] - 1, law.shape[1]
@@ -150,14 +121,22 @@ def _advance(
         for regime in range(stopped + 1):
             for cell in range(size):
                 law[regime, cell] *= regime == stopped
+        for regime in range(stopped + 1):
             for cell in range(3 * size):
-                law[regime, min(max(cell - size, 0), size - 1)] += padded[regime, cell]
+                inside = min(max(cell - size, 0), size - 1)
+                law[aliases[regime, inside], inside] += padded[regime, cell]
     return law
 
 
 @njit(cache=True, nogil=True)
 def _solve_backwards(
-    starts: Ints, successors: Ints, shifts: Ints, chances: Floats, reward: Floats, steps: int
+    starts: Ints,
+    successors: Ints,
+    shifts: Ints,
+    chances: Floats,
+    aliases: Ints,
+    reward: Floats,
+    steps: int,
 ) -> Floats:
     stopped, size = len(starts) - 1, len(reward)
     values = np.zeros((steps + 1, stopped + 1, size))
@@ -176,7 +155,11 @@ def _solve_backwards(
                     target[cell] += chance * source[cell]
         for regime in range(stopped + 1):
             for cell in range(3 * size):
-                padded[regime, cell] = values[position, regime, min(max(cell - size, 0), size - 1)]
+                inside = min(max(cell - size, 0), size - 1)
+                padded[regime, cell] = values[position, aliases[regime, inside], inside]
+        for regime in range(stopped + 1):
+            for cell in range(size):
+                values[position, regime, cell] = padded[regime, size + cell]
     return values
 
 

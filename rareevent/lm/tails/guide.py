@@ -10,9 +10,8 @@ from rareevent.lm.tails.moves import Menu, Moves
 from rareevent.lm.tails.running import RunningScore
 from rareevent.lm.tails.trace import Singles
 
-# The opinions that share the particles; any advisers follow.
-PLAIN, CURIOUS, SHARP, TEMPERED = range(4)
-OWN_OPINIONS = 4
+# The opinions are the plain one, the curious one, two for each forecast, and then any advisers.
+CURIOUS, FORECASTS = 1, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +19,8 @@ class Guide:
     """Several opinions on what a prefix is worth, each with a share of the particles.
 
     The plain one values all prefixes alike, which bounds every weight. The curious one forces
-    moves that have seldom been tried. The sharp one is the forecast, and the tempered one is its
-    square root, which covers prefixes that the forecast undervalues.
+    moves that have seldom been tried. Each forecast gives a sharp one, and a tempered one that is
+    its square root and covers the prefixes that it undervalues.
     """
 
     running: RunningScore
@@ -31,15 +30,27 @@ class Guide:
     profile: Floats  # (max_tokens,) the relative number of particles at each position
     curiosity: float = 0.0  # the chance of a forced move at each step
     novelty: Floats | None = None  # (moves,) how much each is worth forcing
-    forecast: Forecast | None = None
+    forecasts: tuple[Forecast, ...] = ()
 
-    def rewards(self, tokens: Ints, running: Floats, features: Singles, menu: Menu) -> Floats:
-        """(rows, moves) the reward to expect after each move, for prefixes of one length."""
-        forecast, position = self.forecast, tokens.shape[1]
-        if forecast is None:
-            return np.ones(menu.masses.shape)
-        regimes = forecast.regimes.of(features, menu.masses, self.anchors(tokens))
-        rewards = forecast.after_moves(position, regimes, running)
+    @property
+    def own_opinions(self) -> int:
+        return FORECASTS + 2 * len(self.forecasts)
+
+    def factors(self, tokens: Ints, running: Floats, features: Singles, menu: Menu) -> Floats:
+        """(rows, own opinions, moves) how each opinion values each move, after equal lengths."""
+        factors = [np.ones(menu.masses.shape), self._curious_factors(menu.masses)]
+        for forecast in self.forecasts:
+            sharp = np.maximum(self._rewards(forecast, tokens, running, features, menu), 1e-280)
+            factors += [sharp, np.sqrt(sharp)]
+        return np.stack(factors, axis=1)
+
+    def _rewards(
+        self, forecast: Forecast, tokens: Ints, running: Floats, features: Singles, menu: Menu
+    ) -> Floats:
+        position = tokens.shape[1]
+        rewards = forecast.after_moves(
+            position, running, features, menu.masses, self.anchors(tokens)
+        )
         if (stop := self.moves.stop) is not None and not self.running.question.costly:
             # What stopping now would score need not be forecast.
             worth = (rewards * menu.masses).sum(axis=1)
@@ -57,7 +68,7 @@ class Guide:
             return np.full(len(tokens), self.moves.anchor_count - 1)
         return self.moves.anchors[tokens[:, -1]]
 
-    def curious_factors(self, masses: Floats) -> Floats:
+    def _curious_factors(self, masses: Floats) -> Floats:
         """(rows, moves) the curious opinion's chance of each move, over the model's."""
         if self.novelty is None:
             return np.ones(masses.shape)

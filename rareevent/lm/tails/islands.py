@@ -14,7 +14,7 @@ from rareevent.lm.decoding import Hook, Step, decode
 from rareevent.lm.observables import Tracker
 from rareevent.lm.prefixes import Prefixes
 from rareevent.lm.tails.features import FeatureMemory
-from rareevent.lm.tails.guide import CURIOUS, OWN_OPINIONS, PLAIN, SHARP, TEMPERED, Guide
+from rareevent.lm.tails.guide import CURIOUS, FORECASTS, Guide
 from rareevent.lm.tails.moves import Menu, TiltedDraw, choose
 from rareevent.lm.tails.trace import CAPPED, STOPPED, Singles
 from rareevent.particles.weight_window import weight_window
@@ -85,6 +85,7 @@ class _Particles(Hook):
         self._guide, self._ration, self._tracker, self._recorder = guide, ration, tracker, recorder
         self._meter, count = prefixes.meter, len(prefixes)
         self.advisers = [follow(prefixes) for follow in guide.running.question.advisers]
+        self._own = guide.own_opinions
         self.roots = np.arange(count)
         self.log_weights = np.zeros(count)
         self.unfinished = np.zeros(len(guide.profile))  # the share of importance, by position
@@ -97,13 +98,9 @@ class _Particles(Hook):
         tokens = step.prefixes.tokens[:, : step.position]
         menu = guide.moves.menu(step.prefixes, step.next, step.position)
         features = self._memory.features(rows, step.position, menu, step.next)
-        sharp = np.maximum(guide.rewards(tokens, self._running[rows], features, menu), 1e-300)
-        factors = np.stack(
-            [np.ones(sharp.shape), guide.curious_factors(menu.masses), sharp, np.sqrt(sharp)],
-            axis=1,
-        )  # (rows, opinions, moves)
+        factors = guide.factors(tokens, self._running[rows], features, menu)
         means = np.einsum("rom,rm->ro", factors, menu.masses)
-        stakes = self._stakes(step, means[:, SHARP])
+        stakes = self._stakes(step, means)
         importance = stakes.sum(axis=1)
         self.unfinished[step.position] = importance.sum()
         limit = len(rows) if step.is_last else self._ration.rows(step.position, self._meter.tokens)
@@ -114,7 +111,7 @@ class _Particles(Hook):
         self._says = (stakes[chosen] + 1e-300) / (importance[chosen, None] + 1e-300)
         factors = factors[chosen] / means[chosen, :, None]
         self._curious_factors = factors[:, CURIOUS]
-        mixed = np.einsum("ro,rom->rm", self._says[:, :OWN_OPINIONS], factors)
+        mixed = np.einsum("ro,rom->rm", self._says[:, : self._own], factors)
         self._own_draw = TiltedDraw(menu.select(chosen), mixed / mixed.max(axis=1, keepdims=True))
         self.log_weights[rows[chosen]] += log_factors  # copies of one row agree
         return np.concatenate([rows[chosen], np.delete(np.arange(len(self.roots)), rows)])
@@ -129,12 +126,12 @@ class _Particles(Hook):
         tokens = self._own_draw.draw(step.next, step.rng)
         if self.advisers:
             speakers = choose(self._says, step.rng)
-            for opinion, adviser in enumerate(self.advisers, OWN_OPINIONS):
+            for opinion, adviser in enumerate(self.advisers, self._own):
                 tokens = np.where(speakers == opinion, adviser.suggest(step), tokens)
         moves, own_boosts = self._own_draw.assess(tokens)
         with np.errstate(divide="ignore"):
-            log_boosts = np.log(self._says[:, :OWN_OPINIONS].sum(axis=1) * own_boosts)
-        for opinion, adviser in enumerate(self.advisers, OWN_OPINIONS):
+            log_boosts = np.log(self._says[:, : self._own].sum(axis=1) * own_boosts)
+        for opinion, adviser in enumerate(self.advisers, self._own):
             advised = np.log(self._says[:, opinion]) + adviser.log_boost(step, tokens)
             log_boosts = np.logaddexp(log_boosts, advised)
         self.log_weights[step.rows] -= log_boosts
@@ -157,19 +154,19 @@ class _Particles(Hook):
         if self._recorder:
             self._recorder.add_edges(step, tokens, self._moves, np.exp(-self._log_boosts), after)
 
-    def _stakes(self, step: Step, rewards: Floats) -> Floats:
+    def _stakes(self, step: Step, means: Floats) -> Floats:
         """(rows, opinions) each opinion's share, dealt out by weight times worth.
 
         Finished rows keep their part, so no effort goes to stragglers that do not matter.
         """
         guide = self._guide
         worth = np.zeros((len(self.roots), len(guide.shares)))  # logs
-        worth[:, PLAIN], worth[:, CURIOUS] = 0.0, self._curious_worth
-        if guide.forecast is not None:
-            worth[:, SHARP] = np.log(guide.forecast.reward(self._running))
-            worth[step.rows, SHARP] = np.log(rewards)
-            worth[:, TEMPERED] = worth[:, SHARP] / 2
-        for opinion, adviser in enumerate(self.advisers, OWN_OPINIONS):
+        worth[:, CURIOUS] = self._curious_worth
+        for index, forecast in enumerate(guide.forecasts):
+            sharp = FORECASTS + 2 * index
+            worth[:, sharp : sharp + 2] = np.log(forecast.reward(self._running))[:, None] * [1, 0.5]
+        worth[step.rows, FORECASTS : self._own] = np.log(means[:, FORECASTS:])
+        for opinion, adviser in enumerate(self.advisers, self._own):
             worth[:, opinion] = np.maximum(adviser.log_worth(step), -1e6)
         worth += self.log_weights[:, None]
         stakes = np.exp(worth - worth.max(axis=0))
@@ -191,6 +188,7 @@ class _Recorder:
             features=features,
             masses=menu.masses.astype(np.float32),
             anchors=self._guide.anchors(tokens),
+            positions=np.full(len(tokens), tokens.shape[1]),
             running=running,
             parents=self._node_count + chosen,
         )

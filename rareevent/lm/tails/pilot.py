@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from rareevent.arrays import Floats
 from rareevent.lm.network import PAD
@@ -23,9 +24,10 @@ _ROUNDS = (0.04, 0.05, 0.06, 0.08, 0.08, 0.1, 0.14)
 _LARGEST_ROUND = 50_000  # tokens; the trace takes about 1.5 KB for each
 
 # The shares of the plain, curious, sharp and tempered opinions.
-_FIRST_SHARES = (0.3, 0.7, 0.0, 0.0)
+_FIRST_SHARES = (0.3, 0.7)
 _LEARNING_SHARES = (0.03, 0.15, 0.57, 0.25)
 _FINAL_SHARES = (0.05, 0.0, 0.6, 0.35)
+_PROVEN_SHARE = 0.3
 _ADVISERS_SHARE = 0.4
 
 
@@ -38,6 +40,7 @@ class Pilot:
         self._budget, self._run = budget, run
         self._small = running.question.model.vocab_size <= SMALL_VOCABULARY
         self.stages: list[Stage] = []
+        self._forecasts: list[Forecast] = []
         finals = running.axis(survey.scores)
         spread = np.abs(finals - np.median(finals)).mean() or 1.0
         self._guide = Guide(
@@ -67,21 +70,40 @@ class Pilot:
         return self._fitted(goal, _FINAL_SHARES)
 
     def _fitted(self, goal: Goal, shares: tuple[float, ...]) -> Guide:
+        """A new forecast, and beside it the earlier one that has proved most nearly right.
+
+        A forecast can believe in a short cut that does not exist, and wait for it in vain.
+        """
         guide = self._guide
         trace = Trace.join([batch for stage in self.stages for batch in stage.batches])
-        forecast = Forecast.fit(
-            trace,
-            goal,
-            guide.running.question.max_tokens,
-            guide.moves.anchor_count,
-            least_evidence=1 if self._small else 24,
-            rng=self._run.generator(),
-        )
-        guide = replace(guide, forecast=forecast, shares=self._with_advisers(shares, guide.running))
+        rng = self._run.generator()
+        forecasts = [Forecast.fit(trace, goal, guide.running, guide.moves.anchor_count, rng)]
+        plain, curious, *parts = shares
+        if self._forecasts:
+            forecasts.append(
+                min(self._forecasts, key=lambda old: self._miss(old, goal)).aimed(goal)
+            )
+            parts = np.outer([1 - _PROVEN_SHARE, _PROVEN_SHARE], parts).ravel().tolist()
+        self._forecasts.append(forecasts[0])
+        all_shares = self._with_advisers((plain, curious, *parts), guide.running)
+        guide = replace(guide, forecasts=tuple(forecasts), shares=all_shares)
         if len(self.stages) == 1:
             # Where the guided particles will finish is not known yet.
             return replace(guide, profile=np.sqrt(guide.profile))
         return replace(guide, profile=_profile(self.stages[-1].unfinished))
+
+    def _miss(self, forecast: Forecast, goal: Goal) -> float:
+        """How many nats its mean reward lies from the best that a round has found."""
+        axis, rewards = self._guide.running.axis, goal.reward(forecast.grid, forecast.law)
+        found = max(
+            special.logsumexp(
+                stage.log_weights,
+                b=rewards[forecast.grid.nearest(forecast.grid.place(axis(stage.scores)))],
+            )
+            - np.log(stage.island_count)
+            for stage in self.stages
+        )
+        return abs(np.log(forecast.law @ rewards) - found)
 
     def _curious(self, guide: Guide) -> Guide:
         visits = np.zeros(len(guide.moves))

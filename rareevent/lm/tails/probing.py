@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rareevent.arrays import Floats, Ints
+from rareevent.arrays import Floats
 from rareevent.lm.network import PAD
 from rareevent.lm.tails.moves import Moves
 from rareevent.lm.tails.running import RunningScore
@@ -14,7 +14,6 @@ from rareevent.lm.tails.vocabulary import SMALL_VOCABULARY, grouped_moves, token
 _CONTEXT = 6
 _CHUNK = 8_192
 _BUDGET_PER_COSTLY_PROBE = 50
-_TRIAL_ROWS = 96
 
 
 def choose_moves(running: RunningScore, survey: Survey, budget: int) -> tuple[Moves, RunningScore]:
@@ -73,16 +72,6 @@ def _in_score_units(effects: Floats, running: RunningScore, survey: Survey) -> F
 
 def _repeats_matter(running: RunningScore, survey: Survey) -> bool:
     """Whether a token changes the score otherwise when it has occurred before."""
-    tokens = survey.tokens[:_TRIAL_ROWS, :64]
-    gains = np.diff(running.along(tokens, np.arange(tokens.shape[1] + 1)), axis=1)
-    repeated = np.tril(tokens[:, :, None] == tokens[:, None, :], -1).any(axis=2)
-    valid = ~np.isnan(gains)
-    gains, tokens, repeated = gains[valid], tokens[valid], repeated[valid]
-
-    def unexplained(groups: Ints) -> float:
-        _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        errors = gains - (np.bincount(groups, gains) / sizes)[groups]
-        return float(errors @ errors) / max(len(gains) - len(sizes), 1)
-
-    rounding = 1e-12 * float(gains @ gains)
-    return unexplained(2 * tokens + repeated) < 0.7 * unexplained(tokens) - rounding
+    rounding = 1e-9 * running.axis(survey.scores).var()
+    blind = running.unexplained(survey, by_repeat=False)
+    return running.unexplained(survey) < 0.7 * blind - rounding

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 from scipy.cluster.vq import vq
+from scipy.spatial.distance import cdist
 
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.tails.trace import Singles, Trace
@@ -61,43 +62,62 @@ class Regimes:
     spread: Floats
     centres: Floats  # (clusters, coordinates)
     table: Ints  # (anchors, clusters) -> regime
-    places: Floats  # (regimes, coordinates)
+    anchors: Ints  # (regimes,)
+    clusters: Ints  # (regimes,)
+    distances: Floats  # (regimes, regimes) squared
 
     @classmethod
     def fit(
-        cls, trace: Trace, increments: Floats, anchor_count: int, rng: np.random.Generator
+        cls,
+        trace: Trace,
+        increments: Floats,
+        levels: Floats,
+        anchor_count: int,
+        rng: np.random.Generator,
     ) -> Self:
         outlook = Outlook.fit(trace, increments)
         raw = outlook(trace.features, trace.masses)
         low, middle, high = np.quantile(raw, [0.25, 0.5, 0.75], axis=0)
         spread = np.maximum(high - low, 0.3 * raw.std(axis=0)) + 1e-6 * np.abs(middle) + 1e-300
-        points = _compress(raw, middle, spread)
+        points = _compress(raw, middle, spread, levels)
         # Anchors that are common multiply the regimes, so they leave room for fewer clusters.
         busy = np.count_nonzero(np.bincount(trace.anchors) > len(points) / (10 * anchor_count))
         busy = busy if np.mean(trace.anchors == 0) < 0.5 else 1
-        wanted = min(len(points) // _NODES_PER_CLUSTER + 6, _MOST_CLUSTERS, _MOST_REGIMES // busy)
+        supported = (len(points) // _NODES_PER_CLUSTER + 6) * (2 if levels.any() else 1)
+        wanted = min(supported, _MOST_CLUSTERS, _MOST_REGIMES // busy)
         centres = _cluster(points, wanted, rng)
         pairs = trace.anchors * len(centres) + vq(points, centres)[0]
         seen, regimes, sizes = np.unique(pairs, return_inverse=True, return_counts=True)
         places = np.column_stack([np.bincount(regimes, column) / sizes for column in points.T])
         # A pair that was never seen joins the nearest regime, of its own anchor if there is one.
-        distances = ((centres[:, None] - places) ** 2).sum(axis=2)
-        foreign = np.arange(anchor_count)[:, None] != seen // len(centres)
-        table = (distances + 1e6 * foreign[:, None]).argmin(axis=2)
+        anchors, clusters = np.divmod(seen, len(centres))
+        foreign = 1e6 * (np.arange(anchor_count)[:, None] != anchors)
+        table = (cdist(centres, places, "sqeuclidean") + foreign[:, None]).argmin(axis=2)
         table.flat[seen] = np.arange(len(seen))
-        return cls(outlook, middle, spread, centres, table, places)
+        distances = cdist(places, places, "sqeuclidean")
+        return cls(outlook, middle, spread, centres, table, anchors, clusters, distances)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.distances)
 
-    def of(self, features: Singles, masses: Floats | Singles, anchors: Ints) -> Ints:
-        points = _compress(self.outlook(features, masses), self.middle, self.spread)
+    def at_levels(self, levels: Floats) -> Ints:
+        """(regimes + 1, levels) what each would be called at each level; the last has stopped."""
+        outlooks = cdist(self.centres[:, :-1], self.centres[:, :-1], "sqeuclidean")
+        gaps = (levels[:, None] - self.centres[:, -1]) ** 2
+        clusters = (outlooks[:, None] + gaps).argmin(axis=2)
+        aliases = self.table[self.anchors[:, None], clusters[self.clusters]]
+        return np.vstack([aliases, np.full(len(levels), len(self))])
+
+    def of(
+        self, features: Singles, masses: Floats | Singles, levels: Floats, anchors: Ints
+    ) -> Ints:
+        points = _compress(self.outlook(features, masses), self.middle, self.spread, levels)
         return self.table[anchors, vq(points, self.centres)[0]]
 
 
-def _compress(raw: Floats, middle: Floats, spread: Floats) -> Floats:
+def _compress(raw: Floats, middle: Floats, spread: Floats, levels: Floats) -> Floats:
     """Far outliers would otherwise take all the clusters."""
-    return np.arcsinh((raw - middle) / spread) * _COORDINATE_WEIGHTS
+    return np.column_stack([np.arcsinh((raw - middle) / spread) * _COORDINATE_WEIGHTS, levels])
 
 
 def _discounted_readout(trace: Trace, rewards: Floats, ratios: Floats) -> Singles:

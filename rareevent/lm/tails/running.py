@@ -11,9 +11,9 @@ from rareevent.lm.network import PAD
 from rareevent.lm.tails.question import Question
 from rareevent.lm.tails.survey import Survey
 
-_FILLERS = 8
-_TRIAL_ROWS = 96
-_TRIAL_LENGTHS = 8
+_FILLERS = 6
+_TRIAL_ROWS = 64
+_TRIAL_STEPS = 40
 _CHECKS = 128  # how often a prefix is scored at most, and if that is costly:
 _COSTLY_CHECKS = 3
 
@@ -61,25 +61,31 @@ class RunningScore:
     filler: Ints
     scales: Floats  # (max_tokens + 1,), by length
     offsets: Floats
+    additive: bool = True  # whether a token adds about the same wherever it comes
     effects: Floats | None = None  # stands in for the score between checks
 
     @classmethod
     def fit(cls, question: Question, axis: Axis, survey: Survey) -> Self:
-        """The form that best forecasts the survey's scores."""
+        """The form whose steps are most nearly decided by the tokens drawn."""
         done = np.linspace(0, 1, question.max_tokens + 1)
-        nothing = np.zeros(0, np.int64)
-        forms = [cls(question, axis, nothing, done**power, 0 * done) for power in (0, 0.5, 1)]
+        plain = cls(question, axis, np.zeros(0, np.int64), np.ones(len(done)), 0 * done)
         if not question.observable.from_tokens:
-            return forms[0]
+            return plain
+        typical_step = axis(survey.scores).var() / question.max_tokens
+        if plain.unexplained(survey, by_repeat=False) <= 0.1 * typical_step:
+            return plain
+        plain = replace(plain, additive=False)
+        if plain._accumulates(survey):
+            return plain
+        # The plain prefix is preferred, as it is cheapest.
+        best, least = plain, 0.7 * plain.unexplained(survey)
+        forms = [replace(plain, scales=done**power) for power in (0.5, 1)]
         if not question.costly:
-            forms += [replace(forms[0], filler=row) for row in _typical_rows(question, survey)]
-        tokens, finals = survey.tokens[:_TRIAL_ROWS], axis(survey.scores[:_TRIAL_ROWS])
-        # The plain prefix is preferred, as it is cheapest and keeps a count on its lattice.
-        losses = [
-            form._loss(tokens, finals) * (1.1 if form is not forms[0] else 1) for form in forms
-        ]
-        best = forms[int(np.argmin(losses))]
-        return best if best is forms[0] else best._centred(tokens, finals)
+            forms += [replace(plain, filler=row) for row in _typical_rows(question, survey)]
+        for form in forms:
+            if (loss := form.unexplained(survey)) < least:
+                best, least = form, loss
+        return best if best is plain else best._centred(survey)
 
     @property
     def stride(self) -> int:
@@ -127,18 +133,38 @@ class RunningScore:
                 paths[rows, column] = self.of(tokens[rows, :length])
         return paths
 
-    def _loss(self, tokens: Ints, finals: Floats) -> float:
-        checks = np.arange(self.stride, self.question.max_tokens, self.stride)
-        errors = finals[:, None] - self.along(tokens, checks[:: len(checks) // _TRIAL_LENGTHS + 1])
-        # Where the score fails, nothing is forecast.
-        errors = np.where(
-            np.isnan(errors), (finals - finals.mean())[:, None], errors - _means(errors)
-        )
-        jumps = np.diff(errors, axis=1, prepend=(finals - finals.mean())[:, None], append=0)
-        return float(np.abs(errors).sum() + np.abs(jumps).sum())
+    def unexplained(self, survey: Survey, *, by_repeat: bool = True) -> float:
+        """The variance of a step given its token, and whether that has occurred before."""
+        tokens, length = survey.tokens[:_TRIAL_ROWS], self.question.max_tokens
+        span = self.stride if self.question.costly else 1
+        begins = np.arange(0, length, span)
+        begins = begins[:: -(len(begins) // _TRIAL_STEPS + 1)]
+        lengths = np.union1d(begins, np.minimum(begins + span, length))
+        paths = self.along(tokens, lengths)
+        if not self.is_plain:
+            paths += _means(self.axis(survey.scores[:_TRIAL_ROWS, None]) - paths)
+        places = np.searchsorted(lengths, begins)
+        gains = paths[:, places + 1] - paths[:, places]
+        earlier = np.arange(length) < begins[:, None]
+        repeated = ((tokens[:, begins, None] == tokens[:, None, :]) & earlier).any(axis=2)
+        groups = (2 * tokens[:, begins] + repeated * by_repeat) * (span == 1)
+        valid = ~np.isnan(gains)
+        if valid.sum() < 0.5 * (tokens[:, begins] != PAD).sum() - len(tokens):
+            return np.inf  # the score fails on such texts
+        _, groups, sizes = np.unique(groups[valid], return_inverse=True, return_counts=True)
+        errors = gains[valid] - (np.bincount(groups, gains[valid]) / sizes)[groups]
+        return float(errors @ errors) / max(len(errors) - len(sizes), 1)
 
-    def _centred(self, tokens: Ints, finals: Floats) -> Self:
+    def _accumulates(self, survey: Survey) -> bool:
+        """Whether the score of a growing prefix moves one way only."""
+        lengths = np.arange(0, self.question.max_tokens, self.stride)[:_TRIAL_STEPS]
+        steps = np.diff(self.along(survey.tokens[: _TRIAL_ROWS // 2], lengths), axis=1)
+        rises, falls = np.nansum(steps.clip(min=0)), -np.nansum(steps.clip(max=0))
+        return bool(min(rises, falls) < 0.02 * max(rises, falls))
+
+    def _centred(self, survey: Survey) -> Self:
         """With no drift, which would otherwise hold whatever the filler adds at each length."""
+        tokens, finals = survey.tokens[:_TRIAL_ROWS], self.axis(survey.scores[:_TRIAL_ROWS])
         checks = np.arange(0, self.question.max_tokens, self.stride)
         shortfalls = _means(finals[:, None] - self.along(tokens, checks))
         lengths = np.arange(len(self.offsets))

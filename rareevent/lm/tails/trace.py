@@ -22,6 +22,7 @@ class Trace:
     features: Singles  # (nodes, features)
     masses: Singles  # (nodes, moves)
     anchors: Ints  # (nodes,)
+    positions: Ints  # (nodes,)
     running: Floats  # (nodes,) the running score
     parents: Ints  # (edges,)
     children: Ints  # (edges,) a node, STOPPED or CAPPED
@@ -41,9 +42,3 @@ class Trace:
         joined["parents"] += shifts
         joined["children"] += np.where(joined["children"] >= 0, shifts, 0)
         return cls(**joined)
-
-    def increments(self, low: float, high: float) -> Floats:
-        """Each edge's change in the running score, which is held between ``low`` and ``high``."""
-        reach = high - low
-        before = np.clip(self.running[self.parents], low - reach, high + reach)
-        return np.clip(self.arrivals, low - reach, high + reach) - before
