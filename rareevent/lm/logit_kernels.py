@@ -20,6 +20,10 @@ Tables = NDArray[Any]
 BLOCK = 512
 _ZERO = np.float32(0)
 _LOWEST_EXPONENT = np.float32(-87)
+_HIGHEST_EXPONENT = np.float32(60)
+_NO_LOGIT = np.float32(-3e38)
+_LOG2_E = np.float32(math.log2(math.e))
+_ROUNDER = np.float32(1.5 * 2**23 + 127)
 # Sums may be reordered. Infinities must keep their meaning: an impossible token's logit is -inf.
 _kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
@@ -33,24 +37,28 @@ def _float_from_bits(_context: Any, _bits: Any) -> Any:
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
-def vector_exp(exponent: np.float32) -> np.float32:
-    """``exp`` of a number at most 0, to float32 precision, in a form that vectorises."""
-    binary = exponent * np.float32(1.4426950408889634)
+def _exp_in_range(exponent: np.float32) -> np.float32:
+    """``exp`` of a number from -87 to 87, to float32 precision, in a form that vectorises."""
     # Adding 1.5 * 2**23 + 127 leaves the nearest integer, as a biased exponent, in the low bits.
-    shifted = np.float32(binary + np.float32(12583039))
-    rest = binary - (shifted - np.float32(12583039))
-    series = np.float32(1.535336188319500e-4) * rest + np.float32(1.339887440266574e-3)
-    series = series * rest + np.float32(9.618437357674640e-3)
-    series = series * rest + np.float32(5.550332471162809e-2)
-    series = series * rest + np.float32(2.402264791363012e-1)
-    series = series * rest + np.float32(6.931472028550421e-1)
-    series = series * rest + np.float32(1)
-    power = _float_from_bits(np.int32(np.float32(shifted).view(np.int32) << 23))
-    return _ZERO if exponent < _LOWEST_EXPONENT else series * power
+    shifted = np.float32(exponent * _LOG2_E + _ROUNDER)
+    rest = exponent * _LOG2_E - (shifted - _ROUNDER)
+    # The minimax polynomial for 2**rest, grouped so that its products need not wait in turn.
+    high = np.float32(0.0013264727080096808) * rest + np.float32(0.009671512862186444)
+    middle = np.float32(0.05550733745645803) * rest + np.float32(0.24022242081843184)
+    low = np.float32(0.6931469775965877) * rest + np.float32(1)
+    series = (high * (rest * rest) + middle) * (rest * rest) + low
+    return series * _float_from_bits(np.int32(np.float32(shifted).view(np.int32) << 23))
+
+
+@njit(cache=True, error_model="numpy", fastmath={"contract"})
+def vector_exp(exponent: np.float32) -> np.float32:
+    """The same for any number up to 87; zero below -87."""
+    result = _exp_in_range(exponent)
+    return _ZERO if exponent < _LOWEST_EXPONENT else result
 
 
 @_kernel
-def _largest(values: Singles) -> np.float32:
+def largest(values: Singles) -> np.float32:
     # A float maximum does not vectorise, so compare the bits as ordered integers.
     bits = values.view(np.int32)
     top = np.int32(-(2**31))
@@ -60,23 +68,35 @@ def _largest(values: Singles) -> np.float32:
 
 
 @_kernel
+def _block_sums(values: Singles, top: np.float32) -> tuple[np.float32, np.float32]:
+    mass, moment = _ZERO, _ZERO
+    for index in range(len(values)):
+        gap = values[index] - top
+        gap = _LOWEST_EXPONENT if gap < _LOWEST_EXPONENT else gap  # NaN stays NaN
+        gap = _HIGHEST_EXPONENT if gap > _HIGHEST_EXPONENT else gap
+        weight = _exp_in_range(gap)
+        mass += weight
+        moment += weight * gap
+    return mass, moment
+
+
+@_kernel
 def summarise(logits: Singles, masses: Floats, log_normalizers: Floats, entropies: Floats) -> None:
     """Each row's log normaliser, its entropy, and the probability of each of its blocks."""
     blocks = masses.shape[1]
     tops, moments = np.empty(blocks), np.empty(blocks)
     for row in range(len(logits)):
-        row_top = -math.inf
+        row_top = _NO_LOGIT
         for block in range(blocks):
             values = logits[row, block * BLOCK : (block + 1) * BLOCK]
-            top = max(_largest(values), np.float32(-3e38))
-            mass, moment = _ZERO, _ZERO
-            for index in range(len(values)):
-                gap = values[index] - top
-                weight = vector_exp(gap)
-                mass += weight
-                moment += _ZERO if gap < _LOWEST_EXPONENT else weight * gap
+            # The largest logit seen so far nearly always serves, which spares a search for one.
+            top = row_top
+            mass, moment = _block_sums(values, top)
+            if block == 0 or not 1e-25 < mass < BLOCK:
+                top = max(largest(values), _NO_LOGIT)
+                mass, moment = _block_sums(values, top)
+                row_top = max(row_top, top)
             masses[row, block], moments[block], tops[block] = mass, moment, top
-            row_top = max(row_top, top)
         total, mean_gap = 0.0, 0.0
         for block in range(blocks):
             offset = tops[block] - row_top
@@ -86,8 +106,8 @@ def summarise(logits: Singles, masses: Floats, log_normalizers: Floats, entropie
             mean_gap += scale * moments[block] + masses[row, block] * offset
         for block in range(blocks):
             masses[row, block] /= total
-        log_normalizers[row] = row_top + math.log(total)
-        entropies[row] = math.log(total) - mean_gap / total
+        log_normalizers[row] = row_top + math.log(total) if row_top > _NO_LOGIT else -math.inf
+        entropies[row] = max(math.log(total) - mean_gap / total, 0.0)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -107,17 +127,16 @@ def _locate(weights: Floats, uniform: float) -> tuple[int, float]:
 
 
 @_kernel
-def draw(
-    rows: Ints, uniforms: Floats, tokens: Ints, logits: Singles, masses: Floats, shifts: Floats
-) -> None:
+def draw(rows: Ints, uniforms: Floats, tokens: Ints, logits: Singles, masses: Floats) -> None:
     """Invert each row's distribution function: first the block, then the token in it."""
     weights = np.empty(BLOCK)
     for index in range(len(rows)):
         row = rows[index]
         block, fraction = _locate(masses[row], uniforms[index])
         values = logits[row, block * BLOCK : (block + 1) * BLOCK]
+        top = largest(values)
         for token in range(len(values)):
-            weights[token] = math.exp(values[token] - shifts[row])
+            weights[token] = vector_exp(values[token] - top)
         tokens[index] = block * BLOCK + _locate(weights[: len(values)], fraction)[0]
 
 

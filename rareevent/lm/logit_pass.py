@@ -120,7 +120,7 @@ class CompiledPass(TorchPass):
 
     def draw(self, rows: Ints, uniforms: Floats) -> Ints:
         tokens = np.empty_like(rows)
-        kernels.draw(rows, uniforms, tokens, self._values, self._block_masses, self.log_normalizers)
+        kernels.draw(rows, uniforms, tokens, self._values, self._block_masses)
         return tokens
 
     def class_masses(self, rows: Ints, classes: TokenClasses) -> Floats:

@@ -79,13 +79,8 @@ class Model:
         """An empty completion of each prompt, once ``max_tokens`` more are known to fit."""
         max_tokens = as_count("max_tokens", max_tokens)
         prompts = encode_prompts(self.vocabulary, prompt)
-        longest, window = max(map(len, prompts)), self.network.context_window
-        if window is not None and longest + max_tokens > window:
-            raise ValueError(
-                f"the prompt's {longest} tokens plus max_tokens={max_tokens} make "
-                f"{longest + max_tokens}, more than the model's context window of {window}; "
-                "shorten the prompt or lower max_tokens"
-            )
+        for length in sorted(set(map(len, prompts)), reverse=True):
+            self.network.check_length(length, max_tokens)
         return Prefixes.empty(self, prompts)
 
     def __repr__(self) -> str:

@@ -46,6 +46,15 @@ class Network(ABC):
     def describe(self) -> dict[str, Any]:
         """What identifies the network in a result."""
 
+    def check_length(self, prompt_length: int, max_tokens: int) -> None:
+        total = prompt_length + max_tokens
+        if self.context_window is not None and total > self.context_window:
+            raise ValueError(
+                f"the prompt's {prompt_length} tokens plus max_tokens={max_tokens} make {total}, "
+                f"more than the model's context window of {self.context_window}; "
+                "shorten the prompt or lower max_tokens"
+            )
+
     def hold(self, nodes: Ints) -> Ints:
         """Keep these nodes valid for as long as this array lives."""
         return nodes

@@ -112,9 +112,14 @@ class TokenizerVocabulary(Vocabulary):
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         tokenizer = self.tokenizer
         if not tokenizer.is_fast:
-            sequences = [[t for t in row if self.names[t] is not None] for row in sequences]
-        decode = tokenizer._decode if tokenizer.is_fast else tokenizer.decode
-        return [decode(list(row), skip_special_tokens=True) for row in sequences]
+            known = ([t for t in row if self.names[t] is not None] for row in sequences)
+            return [tokenizer.decode(row, skip_special_tokens=True) for row in known]
+        # What tokenizer.decode does, without its cost for each call.
+        backend = tokenizer.backend_tokenizer
+        texts = [backend.decode(list(row), skip_special_tokens=True) for row in sequences]
+        if tokenizer.clean_up_tokenization_spaces and type(backend.model).__name__ != "BPE":
+            return [tokenizer.clean_up_tokenization(text) for text in texts]
+        return texts
 
     @cached_property
     def _alone(self) -> list[str]:

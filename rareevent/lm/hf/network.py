@@ -12,9 +12,11 @@ import numpy as np
 import torch
 
 from rareevent.arrays import Ints
-from rareevent.lm.hf.memory import CopiedMemory, Memory, NoMemory
-from rareevent.lm.hf.paged import PagedMemory, attention_windows
-from rareevent.lm.hf.source import Source, weights_digest
+from rareevent.lm.hf.facts import context_window, rescaling_length, start_token, stop_tokens
+from rareevent.lm.hf.layers import FastLayers
+from rareevent.lm.hf.memory import Memory, NoMemory
+from rareevent.lm.hf.probing import agree, memories_to_try, probe_rows
+from rareevent.lm.hf.source import Source, copy_to_send, weights_digest
 from rareevent.lm.network import PAD, Forward, Network, padded, right_aligned
 from rareevent.lm.next_tokens import NextTokens
 from rareevent.lm.vocabulary import TokenizerVocabulary
@@ -38,14 +40,14 @@ class TransformersNetwork(Network):
         self.device = module.device
         self._config = module.config.get_text_config(decoder=True)
         self._keywords = _forward_keywords(module)
+        self._layers, self._parts = FastLayers(module), list(module.modules())
         self._lock = threading.RLock()
         self._current: Callable[[], Memory | None] = lambda: None
-        self.context_window = _context_window(self._config)
+        self.context_window = context_window(self._config)
         self._new_memory, size = self._choose_memory()
         self.rewinds = self._new_memory().rewinds
-        self.stop_tokens = _stop_tokens(module, tokenizer, size)
-        starts = tokenizer.bos_token_id, getattr(self._config, "bos_token_id", None)
-        start = next((t for t in (*starts, *self.stop_tokens) if t is not None and t < size), None)
+        self.stop_tokens = stop_tokens(module, tokenizer, size)
+        start = start_token(self._config, tokenizer, self.stop_tokens, size)
         self.vocabulary: TokenizerVocabulary = TokenizerVocabulary(tokenizer, size, start)
 
     def forward(self, history: Ints, tokens: Ints) -> Forward:
@@ -54,6 +56,9 @@ class TransformersNetwork(Network):
             if memory is None:
                 memory = self._new_memory()
                 self._current = weakref.ref(memory)
+            if not history.size:  # a new prompt: the model may have been trained since the last
+                self._layers.refresh()
+                self._parts = list(self.module.modules())
             return self._forward(memory, history, tokens)
 
     def hold(self, nodes: Ints) -> Ints:
@@ -62,6 +67,20 @@ class TransformersNetwork(Network):
         with self._lock:
             memory = self._current()
             return nodes if memory is None else memory.hold(nodes)
+
+    def plain_logits(self, sequence: Ints) -> torch.Tensor:
+        """``(positions, vocabulary)`` logits from an ordinary pass, which autograd can follow."""
+        with self._lock, _evaluating(self._parts):
+            return self.module(input_ids=self._send(sequence[None]), use_cache=False).logits[0]
+
+    def check_length(self, prompt_length: int, max_tokens: int) -> None:
+        super().check_length(prompt_length, max_tokens)
+        edge = rescaling_length(self._config)
+        if edge is not None and prompt_length <= edge < prompt_length + max_tokens - 1:
+            raise ValueError(
+                f"this model rescales all positions once a text passes {edge} tokens, which voids "
+                f"its cache; keep the prompt's {prompt_length} tokens plus max_tokens within that"
+            )
 
     def batch_size(self, length: int) -> int:
         config = self._config
@@ -85,7 +104,7 @@ class TransformersNetwork(Network):
     def __reduce__(self) -> tuple[Any, ...]:
         if self._source is not None and self._source.weights == weights_digest(self.module):
             return self._source.reopen, ()
-        return TransformersNetwork, (self.module, self.vocabulary.tokenizer)
+        return copy_to_send(self.module, self.vocabulary.tokenizer)
 
     def _forward(self, memory: Memory, history: Ints, tokens: Ints) -> Forward:
         # A node fixes all that came before it, except where nodes are bare tokens.
@@ -94,7 +113,13 @@ class TransformersNetwork(Network):
         history, tokens = history[distinct], tokens[distinct]
         nodes = memory.hold(np.full(tokens.shape, PAD, dtype=np.int64))
         outputs, order, work = [], [], 0
-        with torch.inference_mode(), _evaluating(self.module):
+        no_autocast = torch.autocast(self.device.type, enabled=False)
+        with (
+            torch.inference_mode(),
+            no_autocast,
+            _evaluating(self._parts),
+            self._layers.installed(),
+        ):
             for rows, count in _passes(memory.groups(history), (tokens != PAD).sum(axis=1)):
                 nodes[rows, :count], output, positions = memory.read(
                     self._run, right_aligned(history[rows]), tokens[rows, :count]
@@ -124,32 +149,28 @@ class TransformersNetwork(Network):
 
     def _choose_memory(self) -> tuple[Callable[[], Memory], int]:
         """The first memory that matches a plain forward pass, and the number of logits."""
-        windows = attention_windows(self.module.config)
-        candidates: list[Callable[[], Memory]] = [CopiedMemory]
-        if windows is not None:
-            candidates[:0] = [partial(PagedMemory, windows, pads) for pads in (True, False)]
-        rows = _probe_rows(self._config, self.context_window)
-        expected = self._forward(NoMemory(), np.empty((len(rows), 0), np.int64), padded(rows))
-        size = expected.next_tokens.vocab_size
-        expected.next_tokens.entropy()  # refuses a model whose logits are NaN
-        for candidate in candidates:
-            if self._reproduces(candidate(), rows, expected.next_tokens):
-                return candidate, size
-        return NoMemory, size
+        rows = probe_rows(self._config)
+        no_history = np.empty((len(rows), 0), np.int64)
+        expected = self._forward(NoMemory(), no_history, padded(rows)).next_tokens
+        expected.entropy()  # refuses a model whose logits are NaN
+        self._layers.refresh()
+        for candidate in memories_to_try(self.module):
+            # Rows of unequal length take a padded route, and a row alone an unpadded one.
+            cases = (rows, expected), (rows[:1], expected.select([0]))
+            if all(self._reproduces(candidate(), *case) for case in cases):
+                return candidate, expected.vocab_size
+        return NoMemory, expected.vocab_size
 
     def _reproduces(self, memory: Memory, rows: list[Ints], expected: NextTokens) -> bool:
-        """Whether reading rows of unequal length in three pieces gives the expected logits."""
+        """Whether reading the rows in three pieces gives the expected logits."""
         history = np.empty((len(rows), 0), dtype=np.int64)
         try:
             for piece in (slice(-3), slice(-3, -1), slice(-1, None)):
                 forward = self._forward(memory, history, padded([row[piece] for row in rows]))
                 history = memory.hold(right_aligned(np.hstack([history, forward.nodes])))
-        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
-            return False  # the model's code does not take this kind of cache
-        found, wanted = (part.logits().log_softmax(1) for part in (forward.next_tokens, expected))
-        spread = wanted.nan_to_num(neginf=0).std(1).max().item()
-        rounding = max(2e-3, 16 * torch.finfo(self.module.dtype).eps)
-        return torch.allclose(found, wanted, rtol=0, atol=rounding * spread + 1e-6)
+        except Exception:  # the model's code, which may fail in any way, rejects this cache
+            return False
+        return agree(forward.next_tokens, expected, self.module.dtype)
 
 
 def _passes(groups: Ints, counts: Ints) -> Iterator[tuple[Ints, int]]:
@@ -176,9 +197,9 @@ def _rows_on_host(hidden: torch.Tensor, rows: Ints) -> Any:
 
 
 @contextmanager
-def _evaluating(module: Any) -> Iterator[None]:
+def _evaluating(parts: list[torch.nn.Module]) -> Iterator[None]:
     """Dropout off for the moment, in a model that is being trained."""
-    training = [part for part in module.modules() if part.training] if module.training else []
+    training = [part for part in parts if part.training]
     for part in training:
         part.training = False
     try:
@@ -202,27 +223,3 @@ def _head_input(module: Any) -> Iterator[list[torch.Tensor]]:
 def _forward_keywords(module: Any) -> set[str]:
     inner = module.get_base_model() if hasattr(module, "peft_config") else module
     return set(inspect.signature(type(inner).forward).parameters)
-
-
-def _context_window(config: Any) -> int | None:
-    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
-
-
-def _stop_tokens(module: Any, tokenizer: Any, size: int) -> tuple[int, ...]:
-    """Those at which ``generate`` would stop; failing any, the tokenizer's own."""
-    for owner in (getattr(module, "generation_config", None), module.config, tokenizer):
-        stops = getattr(owner, "eos_token_id", None)
-        listed = [] if stops is None else np.atleast_1d(stops).tolist()
-        if possible := [token for token in listed if 0 <= token < size]:
-            return tuple(dict.fromkeys(possible))
-    return ()
-
-
-def _probe_rows(config: Any, context_window: int | None) -> list[Ints]:
-    """Two rows of unequal length, the longer past any short attention window."""
-    windows = (getattr(config, name, None) for name in ("sliding_window", "window_size"))
-    length = max([7, *(size + 5 for size in windows if isinstance(size, int) and size <= 64)])
-    length = max(min(length, context_window or length), 4)
-    tokens = np.random.default_rng(0).integers(config.vocab_size, size=(2, length))
-    return [tokens[0], tokens[1, : max(length - 3, 4)]]

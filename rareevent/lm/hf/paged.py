@@ -8,7 +8,9 @@ from transformers import DynamicCache
 from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
 
 from rareevent.arrays import Ints
+from rareevent.lm.hf.attention import SlotStates, gather
 from rareevent.lm.hf.memory import Memory, Runner
+from rareevent.lm.hf.products import aligned_empty
 from rareevent.lm.network import PAD
 
 
@@ -26,8 +28,9 @@ _PLAIN_LAYERS = DynamicLayer, DynamicSlidingWindowLayer
 class PagedMemory(Memory):
     """A node is a slot. The model sees each layer exactly as its own cache would present it."""
 
-    def __init__(self, windows: list[int | None], pads_left: bool) -> None:
+    def __init__(self, windows: list[int | None], pads_left: bool, in_place: bool) -> None:
         super().__init__()
+        self.in_place = in_place  # whether attention may read the slots without a copy
         self._windows, self._pads_left = windows, pads_left
         self._capacity = 1  # slot 0 stays zero, and stands for padding
         self._free = np.empty(0, dtype=np.int64)
@@ -53,12 +56,19 @@ class PagedMemory(Memory):
         """Put new ``(rows, heads, tokens, head size)`` states in their slots; return the store."""
         store = self._stores.get(key)
         if store is None or len(store) < self._capacity:
-            grown = states.new_empty(self._capacity, states.shape[1], states.shape[3])
+            shape = states.shape[1], states.shape[3]
+            if self.in_place:  # pages that are never touched cost nothing, so grow seldom
+                grown = torch.from_numpy(aligned_empty((4 * self._capacity, *shape)))
+            else:
+                grown = states.new_empty(self._capacity, *shape)
             grown[0] = 0
             if store is not None:
                 grown[: len(store)] = store
             store = self._stores[key] = grown
-        store[page.on(store.device)[:, page.past :]] = states.transpose(1, 2)
+        if self.in_place:  # NumPy's indexing costs a third of torch's
+            store.numpy()[page.slots[:, page.past :]] = states.numpy().swapaxes(1, 2)
+        else:
+            store[page.on(store.device)[:, page.past :]] = states.transpose(1, 2)
         return store
 
     def _allocate(self, count: int) -> Ints:
@@ -106,7 +116,11 @@ class _PagedLayer(DynamicLayer):  # type: ignore[misc]
         ]
         if page.past == 0:
             return keys, values
-        return tuple(gather(store, page, self._first_visible) for store in stores)
+        first = self._first_visible
+        if self._memory.in_place and keys.shape[2] == 1:
+            slots = np.ascontiguousarray(page.slots[:, first:])
+            return tuple(SlotStates(store, slots) for store in stores)
+        return tuple(gather(store, page.on(store.device)[:, first:]) for store in stores)
 
     def get_seq_length(self) -> int:
         return self._length
@@ -116,8 +130,3 @@ class _PagedLayer(DynamicLayer):  # type: ignore[misc]
 
     def get_max_length(self) -> int:
         return self.sliding_window or -1
-
-
-def gather(store: torch.Tensor, page: Page, first: int) -> torch.Tensor:
-    slots = page.on(store.device)[:, first:]
-    return store.index_select(0, slots.reshape(-1)).unflatten(0, slots.shape).transpose(1, 2)

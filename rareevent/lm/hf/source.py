@@ -2,12 +2,15 @@
 
 import dataclasses
 import hashlib
+import multiprocessing
 import os
+import pickle
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import joblib
 import torch
 
 if TYPE_CHECKING:
@@ -54,7 +57,7 @@ class Source:
         tokenizer = open_tokenizer(
             self.tokenizer or self.name, None if self.tokenizer else revision
         )
-        module = module.to(self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        module = module.to(self.device or _own_device())
         pinned = dataclasses.replace(self, revision=revision, weights=weights_digest(module))
         return TransformersNetwork(module, tokenizer, pinned)
 
@@ -70,6 +73,42 @@ def _reopened(source: Source) -> "TransformersNetwork":
     if weights_digest(network.module) != source.weights:
         raise ValueError(f"{source.name!r} holds other weights on this worker; load it again")
     return network
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """A model that exists only in memory, on its way to a worker."""
+
+    digest: bytes
+    payload: list[bytes] = dataclasses.field(compare=False)
+
+
+def copy_to_send(module: Any, tokenizer: Any) -> tuple[Any, ...]:
+    """How to pickle a model that no checkpoint holds: whole, but rebuilt once in each worker."""
+    payload = pickle.dumps(
+        joblib.wrap_non_picklable_objects((module, tokenizer), keep_wrapper=False)
+    )
+    return _receive, (hashlib.sha256(payload).digest(), payload)
+
+
+def _receive(digest: bytes, payload: bytes) -> "TransformersNetwork":
+    with _opening:
+        return _received(_Copy(digest, [payload]))
+
+
+@lru_cache(maxsize=3)
+def _received(copy: _Copy) -> "TransformersNetwork":
+    from rareevent.lm.hf.network import TransformersNetwork
+
+    return TransformersNetwork(*pickle.loads(copy.payload.pop()))
+
+
+def _own_device() -> str:
+    """The GPU, if there is one. Worker processes that see several take them in turn."""
+    if not torch.cuda.is_available():
+        return "cpu"
+    number = getattr(multiprocessing.current_process(), "_identity", ())
+    return f"cuda:{number[-1] % torch.cuda.device_count()}" if number else "cuda"
 
 
 def open_tokenizer(name: str, revision: str | None = None) -> Any:
