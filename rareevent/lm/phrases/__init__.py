@@ -1,0 +1,1 @@
+"""How often a model says a phrase, found by looking ahead and not by waiting for hits."""

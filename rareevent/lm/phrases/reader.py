@@ -1,0 +1,62 @@
+"""Texts as the automaton reads them, token by token."""
+
+import numpy as np
+
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.lm.phrases.automaton import PhraseAutomaton, State
+from rareevent.lm.phrases.frontier import Rows
+from rareevent.lm.prefixes import Prefixes
+
+NEVER = np.iinfo(np.int64).max
+
+
+class Reader:
+    """The occurrences in a batch of growing texts.
+
+    A phrase is *mentioned* once it has occurred if the text ended there; a later letter may
+    still spoil that occurrence.
+    """
+
+    def __init__(self, automaton: PhraseAutomaton, rows: int, is_stop: Bools) -> None:
+        self._automaton, self._is_stop = automaton, is_stop
+        self._states = [State()] * rows
+        self._confirmed = np.zeros((rows, automaton.columns))
+        self.first_mentions = np.full((rows, automaton.columns), NEVER)  # token positions
+
+    def read(self, rows: Ints, positions: Ints, tokens: Ints) -> None:
+        automaton, visible = self._automaton, ~self._is_stop[tokens]
+        for row, position, token in np.column_stack([rows, positions, tokens])[visible].tolist():
+            self._states[row], found = automaton.read(self._states[row], token)
+            for column in self._columns(found):
+                self._confirmed[row, column] += 1
+            for column in self._columns(found + automaton.waiting(self._states[row].rivals)):
+                self.first_mentions[row, column] = min(self.first_mentions[row, column], position)
+
+    def catch_up(self, prefixes: Prefixes) -> None:
+        """Read whole prefixes, as a new reader."""
+        rows, positions = np.nonzero(
+            np.arange(prefixes.tokens.shape[1]) < prefixes.lengths[:, None]
+        )
+        self.read(rows, positions, prefixes.tokens[rows, positions])
+
+    def counts(self) -> Floats:
+        """``(rows, columns)``, if every text ended here."""
+        counts = self._confirmed.copy()
+        for row, state in enumerate(self._states):
+            for column in self._columns(self._automaton.waiting(state.rivals)):
+                counts[row, column] += 1
+        return np.minimum(counts, 1) if self._automaton.first_only else counts
+
+    def roots(self, prefixes: Prefixes, rows: Ints, log_weights: Floats) -> Rows:
+        """The rows as roots of a search. One that has had its first occurrence has no weight."""
+        if self._automaton.first_only:
+            log_weights = np.where(self._confirmed[rows, 0] > 0, -np.inf, log_weights)
+        states = [self._automaton.root(self._states[row]) for row in rows.tolist()]
+        return Rows.roots(prefixes, states, rows, log_weights)
+
+    def select(self, rows: Ints) -> None:
+        self._states = [self._states[row] for row in rows.tolist()]
+        self._confirmed, self.first_mentions = self._confirmed[rows], self.first_mentions[rows]
+
+    def _columns(self, phrases: tuple[int, ...]) -> tuple[int, ...]:
+        return (0,) * len(phrases) if self._automaton.first_only else phrases

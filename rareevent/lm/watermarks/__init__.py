@@ -1,0 +1,1 @@
+"""The green-list watermark: its lists, its z-score and how often it is detected."""
