@@ -13,6 +13,8 @@ from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
 from rareevent.lm.model import Model
 from rareevent.lm.observables import Batched, Observable, Tracker
 from rareevent.lm.paths.estimator import PathHistogram, path_sampling
+from rareevent.lm.phrases.count import Count
+from rareevent.lm.phrases.mention import PhraseProbability
 from rareevent.lm.potentials import (
     ObservedPrefixPotential,
     OraclePotential,
@@ -26,12 +28,17 @@ from rareevent.lm.summaries import Expectation, Expectations
 from rareevent.lm.table import TableModel
 from rareevent.lm.tails.results import Example, TailEstimate
 from rareevent.lm.token_classes import TokenClasses
+from rareevent.lm.watermarks.detection import detection_probability
+from rareevent.lm.watermarks.grid import WatermarkGrid, watermark_grid
+from rareevent.lm.watermarks.scheme import Watermark
+from rareevent.lm.watermarks.score import WatermarkScore
 
 __all__ = [
     "ARI",
     "KL",
     "Batched",
     "Brier",
+    "Count",
     "Entropy",
     "Example",
     "Expectation",
@@ -42,6 +49,7 @@ __all__ = [
     "ObservedPrefixPotential",
     "OraclePotential",
     "PathHistogram",
+    "PhraseProbability",
     "Potential",
     "PowerRegret",
     "TableModel",
@@ -50,10 +58,15 @@ __all__ = [
     "TextPotential",
     "TokenClasses",
     "Tracker",
+    "Watermark",
+    "WatermarkGrid",
+    "WatermarkScore",
     "WithPotential",
+    "detection_probability",
     "enumerate_completions",
     "expectation",
     "load",
     "path_sampling",
     "probability",
+    "watermark_grid",
 ]
