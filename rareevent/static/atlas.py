@@ -5,16 +5,18 @@ import math
 import numpy as np
 from scipy import special
 
-from rareevent.arrays import Bools, Floats
-from rareevent.static import descent
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.static import boundary, descent
+from rareevent.static.boundary import lengths
 from rareevent.static.components import LOW_DIMENSION
-from rareevent.static.descent import lengths
 from rareevent.static.question import Question
 
 _NEGLIGIBLE_SHARE = 1e-6
 _IDLE_WAVES = 3
 # A design point explains hits whose weight under it is at most exp(this) times its own.
-_SLACK = 2.5
+_SLACK = 1.5
+_MOST_RIDGE_POINTS = LOW_DIMENSION
+_MOST_CONFIRMED = 400
 
 
 class Atlas:
@@ -30,12 +32,28 @@ class Atlas:
         self._question, self._rng = question, rng
         self._log_known = log_known  # the largest mass seen, against which a mode may be negligible
         self._visited = self.points  # also the points not worth a component
+        self._ridge = self.points
         # Searches run along rays from the origin, so they need it outside the event.
         self.usable = not question.hits(np.zeros((1, question.dimension)))[0]
 
     @property
     def log_masses(self) -> Floats:
         return special.log_ndtr(-lengths(self.points))
+
+    @property
+    def ridge_span(self) -> Floats | None:
+        """The few directions within which a ridge of design points lies, if there is one."""
+        if len(self._ridge) < 3:
+            return None
+        _, sizes, directions = np.linalg.svd(self._ridge, full_matrices=False)
+        rank = int(np.sum(sizes > 0.05 * sizes[0]))
+        return (
+            directions[:rank].T if rank < min(len(self._ridge), self._question.dimension) else None
+        )
+
+    @property
+    def ridge_square(self) -> float:
+        return float(np.mean(lengths(self._ridge) ** 2))
 
     def explains(self, hits: Floats) -> Bools:
         return _depths(hits, self.points) >= 1
@@ -52,15 +70,17 @@ class Atlas:
         if len(hits) * (math.log2(lengths(hits).max() / precision) + 1) > allowance:
             return hits
         limit = question.calls + allowance
-        outer, edge = descent.bisect(question, np.zeros_like(hits), hits, precision)
+        outer, edge = boundary.bisect(question, np.zeros_like(hits), hits, precision)
         adopted = np.ones(len(hits), dtype=bool)
         # With too many to check, a sample speaks for them all.
-        checked = min(len(hits), int(limit - question.calls) // 5, 100)
+        checked = min(len(hits), int(limit - question.calls) // 12, 100)
         if checked:
-            stationary, sloped = descent.check_stationary(question, outer[:checked], self._rng)
+            stationary, sloped = boundary.check_stationary(question, outer[:checked], self._rng)
             # An axis may cut obliquely through a flat mode, which then needs its own search.
-            adopted[:checked] = stationary | (~sloped & (question.dimension > LOW_DIMENSION))
-            adopted[checked:] = adopted[:checked].mean() > 0.9
+            flat = np.flatnonzero(~sloped)
+            stationary[flat] = descent.others_are_idle(question, edge[flat], self._rng)
+            adopted[:checked] = stationary
+            adopted[checked:] = adopted[:checked].mean() > 0.8
         self._record(edge[adopted], limit)
         return hits[~adopted]
 
@@ -69,24 +89,42 @@ class Atlas:
         question, known = self._question, len(self.points)
         limit = question.calls + allowance
         smallest_wave = max(24 // (question.dimension + 4), 1)
-        wave, idle = smallest_wave, 0
-        while self.usable and len(hits := self.unvisited(hits)) and idle < _IDLE_WAVES:
+        wave, idle = smallest_wave, 0.0
+        refuted = np.full(len(hits), -1)  # a design point shown not to explain the hit
+        confirmed = False
+        while self.usable and len(hits) and idle < _IDLE_WAVES:
+            table = np.column_stack([_depth_table(hits, self._visited), np.full(len(hits), -1e9)])
+            depths, nearest = table.max(axis=1), table.argmax(axis=1)
+            open_rows = np.flatnonzero((depths < 1) | (nearest == refuted))
+            if not len(open_rows):
+                if confirmed or len(self.points) < 2:
+                    break
+                refuted, confirmed = self._refute(hits, nearest, limit), True
+                continue
             wave = min(wave, int((limit - question.calls) / descent.SEARCH_CALLS))
             if wave < 1:
-                self.exhausted = len(self.points) > 2 and idle == 0
+                self.exhausted = len(self.points) > 2 and idle < 1
                 break
-            order = np.argsort(_depths(hits, self._visited), kind="stable")
-            starts, hits = hits[order[:wave]], hits[order[wave:]]
-            spare = len(starts) * (descent.SEARCH_CALLS - 2 * descent.MOST_BISECTIONS)
-            points, found = descent.descend(question, starts, limit - spare, self._rng)
-            if not found.all():
-                points[~found], found[~found] = descent.simplify(
-                    question, starts[~found], points[~found]
-                )
-            new = self._record(points[found], limit)
-            idle = 0 if new else idle + 1
+            rows = open_rows[np.argsort(depths[open_rows], kind="stable")[:wave]]
+            points = descent.find_design_points(question, hits[rows], limit, self._rng)
+            hits, refuted = np.delete(hits, rows, axis=0), np.delete(refuted, rows)
+            novel = bool(np.any(_depths(points, self._visited) < 1))
+            new = self._record(points, limit)
+            # New points that earn no component still narrow the search, or outline a ridge.
+            outlining = novel and len(self._ridge) < _MOST_RIDGE_POINTS and self.ridge_span is None
+            idle = 0 if new else idle + (0.25 if outlining else 1 / (1 + len(self.points) // 15))
             wave = max(smallest_wave, min(2 * new, len(self.points) // 3))
         return len(self.points) - known
+
+    def _refute(self, hits: Floats, nearest: Ints, limit: float) -> Ints:
+        """A corner's half-space also holds other modes; the way from those leaves the event."""
+        points = self._visited[nearest]
+        rows = np.flatnonzero(np.sum((hits - points) * points, axis=1) > 0)
+        rows = rows[: int(min(_MOST_CONFIRMED, max(limit - self._question.calls, 0) / 20))]
+        rows = rows[~self._question.hits((hits[rows] + points[rows]) / 2)]
+        refuted = np.full(len(hits), -1)
+        refuted[rows] = nearest[rows]
+        return refuted
 
     def _record(self, points: Floats, limit: float) -> int:
         """Keep those that are new, not negligible, and not on a ridge with a known one."""
@@ -99,9 +137,10 @@ class Atlas:
         points = points[_depths(points, self.points) < 1]
         covered = np.tril(_depth_table(points, points) >= 1, -1).any(axis=1)
         points = points[~covered]
-        points = points[~self._on_ridge(points, limit)]
-        self.points = np.vstack([self.points, points])
-        return len(points)
+        on_ridge = self._on_ridge(points, limit)
+        self._ridge = np.vstack([self._ridge, points[on_ridge]])
+        self.points = np.vstack([self.points, points[~on_ridge]])
+        return int(np.sum(~on_ridge))
 
     def _on_ridge(self, points: Floats, limit: float) -> Bools:
         """Whether the boundary curves round the origin to a neighbour, as on a sphere.

@@ -39,6 +39,18 @@ class Component:
         basis = mean[:, None] / length if length else np.empty((len(mean), 0))
         return cls(mean, basis, np.ones(basis.shape[1]), scales, anchor)
 
+    @classmethod
+    def beyond(cls, design_point: Floats) -> "Component":
+        """Close to the normal law given the half-space beyond a design point."""
+        length = math.sqrt(design_point @ design_point)
+        depth, direction = 1 / (length + 1.2), design_point / length
+        mean = design_point + 1.2 * depth * direction
+        return cls(mean, direction[:, None], np.array([1.3 * depth]), anchor=design_point)
+
+    @property
+    def dimension(self) -> int:
+        return len(self.mean)
+
     def relaxed(self) -> "Component":
         """A wider twin, which bounds the weights in this one's thin tails."""
         scales = None if self.scales is None else np.maximum(self.scales, np.sqrt(self.scales))
@@ -87,7 +99,7 @@ class Component:
             # With changed scales the weight depends on the radius, so that is spread evenly too.
             squares = np.einsum("ij,ij->i", offsets, offsets) - np.sum(along**2, axis=1)
             column = min(directions, 1)
-            wanted = _chi_square(dimension - directions)(special.ndtri(uniforms[:, [column]]))
+            wanted = chi_square_map(dimension - directions)(special.ndtri(uniforms[:, [column]]))
             stretch = np.sqrt(wanted / np.maximum(squares, 1e-300)[:, None])
             offsets *= stretch
             along *= stretch
@@ -110,5 +122,5 @@ def normal_points(count: int, dimension: int, rng: np.random.Generator) -> Float
 
 
 @cache
-def _chi_square(freedom: int) -> QuantileMap:
+def chi_square_map(freedom: int) -> QuantileMap:
     return QuantileMap([Marginal(stats.chi2(freedom))])

@@ -8,6 +8,7 @@ import numpy as np
 
 from rareevent.estimate import Estimate
 from rareevent.run import PathLike, Run, Seed
+from rareevent.static.components import Component
 from rareevent.static.fitting import Cloud, fit_clusters
 from rareevent.static.inputs import Inputs
 from rareevent.static.mixture import Mixture
@@ -97,6 +98,18 @@ def probability(
     )
 
 
+def _clusters_of(hits: Hits, route: Route) -> Mixture[Component]:
+    """The proposal's own clusters, where they describe the event."""
+    blend = route.fitted
+    if blend is None or route.splits:
+        cloud = Cloud.tempered(hits.points[:2000], np.log(hits.weights[:2000] + 1e-300), 0.2)
+        return Mixture(*zip(*fit_clusters(cloud, None, 16), strict=True))
+    anchored = any(each.anchor is not None for each in blend.clusters.components[:3])
+    if blend.overall is not None and blend.rival_share > 0.7 and not anchored:
+        return Mixture([blend.overall], [1.0])
+    return blend.clusters
+
+
 def _describe_event(
     question: Question, estimate: Estimate, production: Production, route: Route, sign: float
 ) -> dict[str, Any]:
@@ -107,10 +120,7 @@ def _describe_event(
     if len(rows):
         weights = LogWeights(sample.log_weights[rows]).normalized
         hits = Hits(points, weights, sample.replicates[rows], sample.replicate_count)
-        fitted = route.fitted
-        if fitted is None or sample.method == "splitting":
-            cloud = Cloud.tempered(points[:2000], sample.log_weights[rows][:2000], 0.2)
-            fitted = Mixture(*zip(*fit_clusters(cloud, None, 16), strict=True))
+        fitted = _clusters_of(hits, route)
         known = points[:0] if route.exploration is None else route.exploration.atlas.points
         modes, labels = find_modes(question, hits, fitted, known)
         shares = input_importance(question.inputs.normal_scores(points), hits)

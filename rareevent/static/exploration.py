@@ -8,9 +8,9 @@ import numpy as np
 from rareevent.arrays import Floats
 from rareevent.static import probes
 from rareevent.static.atlas import Atlas
+from rareevent.static.boundary import lengths
 from rareevent.static.climbing import CHAIN_LENGTH, Climb, relax
 from rareevent.static.components import LOW_DIMENSION
-from rareevent.static.descent import lengths
 from rareevent.static.question import Question
 
 # Shares of the effort, which is the budget unless that is far more than a fit can use.
@@ -29,6 +29,11 @@ class Exploration:
     climb: Climb
     atlas: Atlas
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
+
+    @property
+    def climbed(self) -> Floats:
+        """The climb's hits."""
+        return self.climb.points if self.climb.arrived else self.climb.points[:0]
 
     @property
     def held_out(self) -> Floats:
@@ -67,10 +72,8 @@ def explore(question: Question, climb: Climb, effort: int, rng: np.random.Genera
         probed = np.vstack([probed, atlas.add_axis_hits(on_axes, allowance(0.35))])
     if not (climb.arrived or len(probed) or len(atlas.points)):
         scale, probed = _search_harder(question, climb, _SEARCH_END * effort, rng)
-    candidates = np.vstack([climb.points, probed]) if climb.arrived else probed
-    atlas.search(
-        candidates[np.argsort(lengths(candidates))], max(allowance(1), _reserve(question, effort))
-    )
+    for hits in (climb.points, probed) if climb.arrived else (probed,):
+        atlas.search(hits[np.argsort(lengths(hits))], max(allowance(1), _reserve(question, effort)))
     # Fresh probes test the atlas, for as long as they add to it.
     while (count := int(allowance(_PROBE_SHARE))) > 10:
         fresh = probes.inflated_hits(question, scale, count, rng)

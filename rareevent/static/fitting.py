@@ -7,6 +7,7 @@ points show a significant difference.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.mixture import Mixture
 
-_MOST_DIRECTIONS = LOW_DIMENSION - 2
+_MOST_DIRECTIONS = LOW_DIMENSION - 1
 _LEAST_VARIANCE = 1e-14
 _LEAST_GAIN = 0.08  # in log likelihood for each point, for a split to be worth its time
 
@@ -39,7 +40,20 @@ class Cloud:
                 break
         return cls(points, weights, worth)
 
-    @property
+    @classmethod
+    def from_chains(cls, points: Floats) -> "Cloud":
+        """States of short Markov chains. In many dimensions their low rank betrays their worth."""
+        count, dimension = points.shape
+        size = count * (0.16 if dimension <= 3 else 0.08)
+        if dimension > 3 and count > 1:
+            centred = points[:: count // 500 + 1] - points.mean(axis=0)
+            centred /= np.maximum(centred.std(axis=0), 1e-12)
+            gram = centred @ centred.T if dimension > len(centred) else centred.T @ centred
+            excess = np.sum(gram**2) / max(np.trace(gram) ** 2, 1e-12) - 1 / dimension
+            size = min(size, max(1 / max(excess, 1e-9), 10))
+        return cls(points, np.full(count, 1 / count), size / count)
+
+    @cached_property
     def size(self) -> float:
         """The number of independent points that these are worth."""
         return max(self.worth / float(self.weights @ self.weights), 1.0)
@@ -63,25 +77,53 @@ def fit_clusters(cloud: Cloud, anchor: Floats | None, most: int) -> list[tuple[C
 
 
 def fit_gaussian(cloud: Cloud, anchor: Floats | None) -> Component:
+    if not _affords_full_covariance(cloud):
+        return fit_sparingly(cloud, anchor)
+    centre = cloud.weights @ cloud.points
+    return Component(centre, *_principal_axes(cloud.points - centre, cloud), anchor=anchor)
+
+
+def _affords_full_covariance(cloud: Cloud) -> bool:
+    dimension = cloud.points.shape[1]
+    return dimension <= LOW_DIMENSION and cloud.size >= 2 * dimension**2 + 3
+
+
+def fit_sparingly(cloud: Cloud, anchor: Floats | None, span: Floats | None = None) -> Component:
+    """A Gaussian with significant features only; ``span`` has directions known to matter."""
     size, dimension = cloud.size, cloud.points.shape[1]
     centre = cloud.weights @ cloud.points
     centred = cloud.points - centre
-    if dimension <= LOW_DIMENSION and size >= 3 * dimension + 6:
-        return Component(centre, *_principal_axes(centred, cloud), anchor=anchor)
-    if size < 8:
+    if size < 7:
         if anchor is not None:
             return Component.shifted(anchor, anchor=anchor)
         return Component.shifted(centre if dimension <= 3 else denoise(centre, 1 / size))
     variances = cloud.weights @ centred**2
-    mean = _fit_mean(centre, max(float(variances.mean()), 0.3) / size, anchor)
-    lead = Component.shifted(mean).basis
+    known = span if anchor is None else Component.shifted(anchor).basis
+    known = np.empty((dimension, 0)) if known is None else known
+    along = known @ (centre @ known)
+    noise = max(float(variances.mean()), min(0.3, float(variances.max())), _LEAST_VARIANCE) / size
+    mean = along + denoise(centre - along, noise)
+    lead = _orthonormal(np.column_stack([known, mean]))
     scales = _fit_scales(centred, lead, cloud)
     if scales is not None:
         centred /= scales
-        lead = Component.shifted(mean * scales).basis
+        lead = _orthonormal(lead * scales[:, None])
     directions = np.hstack([lead, _unusual_directions(centred, lead, cloud)])
+    directions = _orthonormal(directions)[
+        :, : min(_MOST_DIRECTIONS, dimension - (dimension > LOW_DIMENSION))
+    ]
     rotation, spreads = _principal_axes(centred @ directions, cloud)
     return Component(mean, directions @ rotation, spreads, scales, anchor)
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    """Gram-Schmidt, less the columns that add almost nothing."""
+    basis = columns[:, :0]
+    for column in columns.T:
+        rest = column - basis @ (column @ basis)
+        if rest @ rest > 1e-4 * (column @ column):
+            basis = np.column_stack([basis, rest / math.sqrt(rest @ rest)])
+    return basis
 
 
 def denoise(values: Floats, noise: float) -> Floats:
@@ -102,19 +144,12 @@ def denoise(values: Floats, noise: float) -> Floats:
     return np.where(ordinary, level + kept * (values - level), values)
 
 
-def _fit_mean(centre: Floats, noise: float, anchor: Floats | None) -> Floats:
-    if anchor is None:
-        return denoise(centre, noise)
-    along = anchor * (anchor @ centre) / (anchor @ anchor)
-    return along + denoise(centre - along, noise)
-
-
 def _fit_scales(centred: Floats, lead: Floats, cloud: Cloud) -> Floats | None:
     """Each coordinate's standard deviation across the leading direction; None if all are 1."""
     size = cloud.size
     squares = np.square(centred - np.dot(centred @ lead, lead.T))
     room = 1 - np.sum(lead**2, axis=1)
-    free = room > 0.3
+    free = room > 0.55
     if not free.any():
         return None
     variances = (cloud.weights @ squares)[free] / room[free] * size / (size - 1)
@@ -139,12 +174,12 @@ def _unusual_directions(centred: Floats, lead: Floats, cloud: Cloud) -> Floats:
         variances, vectors = np.linalg.eigh(across.T @ across + lead @ lead.T)
         narrow = variances < 0.7 * (1 - ratio) ** 2
     else:
-        variances, vectors = _widest_directions(across, 4)
+        variances, vectors = _widest_directions(across, 8)
         narrow = np.zeros(len(variances), dtype=bool)
     edge = 1.25 * (1 + ratio) ** 2 + dimension * cloud.weights.max()
     chosen = np.flatnonzero(narrow | (variances > edge))
     strength = np.abs(np.log(np.maximum(variances[chosen], _LEAST_VARIANCE)))
-    return vectors[:, chosen[np.argsort(-strength)[: min(_MOST_DIRECTIONS, dimension - 2)]]]
+    return vectors[:, chosen[np.argsort(-strength)[:_MOST_DIRECTIONS]]]
 
 
 def _widest_directions(rows: Floats, count: int) -> tuple[Floats, Floats]:
@@ -191,7 +226,7 @@ def _better_halves(cloud: Cloud, whole: Component) -> list[tuple[Cloud, Componen
     before = Mixture([whole], [1.0]).log_weights(cloud.points)
     gain = cloud.weights @ (before - Mixture(fits, shares).log_weights(cloud.points))
     parameters = (
-        dimension * (dimension + 3) / 2 if is_low and size > 6 * dimension + 12 else dimension
+        dimension * (dimension + 3) / 2 if _affords_full_covariance(parts[0]) else dimension
     )
     if gain < _LEAST_GAIN + (parameters + 1) / size:
         return []

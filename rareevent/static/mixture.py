@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from numba import njit
@@ -13,6 +14,22 @@ from rareevent.arrays import Floats, Ints
 from rareevent.static.components import LOW_DIMENSION, Component
 
 _BLOCK_FLOATS = 250_000  # keeps a block of terms in cache
+
+
+class Tilt(Protocol):
+    """A part of a mixture that is not Gaussian."""
+
+    @property
+    def dimension(self) -> int: ...
+
+    def log_ratio(self, points: Floats) -> Floats:
+        """log(q / f)."""
+
+    def draw(self, uniforms: Floats, rng: np.random.Generator) -> Floats: ...
+
+
+Part = Component | Tilt
+PartType = TypeVar("PartType", bound=Part)
 
 
 @dataclass(frozen=True)
@@ -28,13 +45,13 @@ class _Terms:
     gains: Floats
 
 
-class Mixture:
-    """A mixture ``q`` of Gaussians, measured against the standard normal density ``f``."""
+class Mixture(Generic[PartType]):
+    """A mixture ``q``, measured against the standard normal density ``f``."""
 
-    def __init__(self, components: Sequence[Component], shares: Floats | Sequence[float]) -> None:
+    def __init__(self, components: Sequence[PartType], shares: Floats | Sequence[float]) -> None:
         self.components = list(components)
         self.shares = np.asarray(shares) / np.sum(shares)
-        self.dimension = len(self.components[0].mean)
+        self.dimension = self.components[0].dimension
 
     def __len__(self) -> int:
         return len(self.components)
@@ -47,12 +64,15 @@ class Mixture:
         """log(f / q), and for each of ``uniforms`` a component that may have drawn that point."""
         terms = self._terms
         log_weights, labels = np.empty(len(points)), np.empty(len(uniforms), dtype=np.int64)
-        size = max(_BLOCK_FLOATS // terms.columns.shape[1], 128)
+        size = max(_BLOCK_FLOATS // max(terms.columns.shape), 256)
         for start in range(0, len(points), size):
             rows = slice(start, start + size)
             products = points[rows] @ terms.columns
             if len(terms.scaled):
                 products[:, terms.scaled] += np.square(points[rows]) @ terms.squares
+            for index, part in enumerate(self.components):
+                if not isinstance(part, Component):
+                    products[:, index] = part.log_ratio(points[rows])
             _sum_terms(
                 products,
                 (terms.constants, terms.offsets, terms.gains),
@@ -96,11 +116,16 @@ class Mixture:
 
     @cached_property
     def _terms(self) -> _Terms:
-        linear = np.array([component.mean for component in self.components])
+        gaussians = {
+            i: each for i, each in enumerate(self.components) if isinstance(each, Component)
+        }
+        linear = np.zeros((len(self), self.dimension))
+        for index, component in gaussians.items():
+            linear[index] = component.mean
         with np.errstate(divide="ignore"):
             constants = np.log(self.shares) - np.sum(linear**2, axis=1) / 2
         scaled, squares, owners, directions, offsets, spreads = [], [], [], [], [], []
-        for index, component in enumerate(self.components):
+        for index, component in gaussians.items():
             mean, scales = component.mean, component.scales
             if scales is not None:
                 linear[index] /= scales**2

@@ -8,8 +8,8 @@ from scipy.sparse import coo_array, csgraph
 from rareevent.arrays import Floats, Ints
 from rareevent.estimate import Estimate
 from rareevent.result import Result
-from rareevent.static import descent
-from rareevent.static.descent import lengths
+from rareevent.static.boundary import MOST_BISECTIONS, bisect, lengths
+from rareevent.static.components import Component
 from rareevent.static.mixture import Mixture
 from rareevent.static.question import Question
 from rareevent.static.tail_sample import replicated_mean
@@ -46,7 +46,7 @@ class Hits:
 
 
 def find_modes(
-    question: Question, hits: Hits, fitted: Mixture, design_points: Floats
+    question: Question, hits: Hits, fitted: Mixture[Component], design_points: Floats
 ) -> tuple[tuple[FailureMode, ...], Ints]:
     """The modes, largest first, and the mode of each hit. Uses what calls are left."""
     means = np.array([component.mean for component in fitted.components])
@@ -121,7 +121,7 @@ def _connect(question: Question, means: Floats) -> Ints:
 
 def _towards_origin(question: Question, means: Floats) -> Floats:
     """Hits nearer the origin than any sample: in many dimensions samples are mostly noise."""
-    means = means[: question.simulator.remaining // (descent.MOST_BISECTIONS + 2)]
+    means = means[: question.simulator.remaining // (MOST_BISECTIONS + 2)]
     if not len(means):
         return means
     origin = np.zeros((1, question.dimension))
@@ -129,7 +129,7 @@ def _towards_origin(question: Question, means: Floats) -> Floats:
     if inside[0]:
         return origin
     means = means[inside[1:]]
-    return descent.bisect(question, 0 * means, means, 0.005)[1]
+    return bisect(question, 0 * means, means, 0.005)[1]
 
 
 def input_importance(normal_scores: Floats, hits: Hits) -> list[Estimate]:

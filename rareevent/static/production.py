@@ -8,7 +8,7 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.static.components import normal_points
-from rareevent.static.mixture import Mixture
+from rareevent.static.mixture import Mixture, Part
 from rareevent.static.question import Question
 from rareevent.static.simulator import failure_at
 from rareevent.static.tail_sample import TailSample
@@ -43,7 +43,7 @@ class Production:
 
 
 def produce(
-    question: Question, proposal: Mixture | None, draws: int, rng: np.random.Generator
+    question: Question, proposal: Mixture[Part] | None, draws: int, rng: np.random.Generator
 ) -> Production:
     """Randomised quasi-Monte Carlo from ``proposal``, or independent plain draws if it is None."""
     replicates = min(REPLICATES, draws)

@@ -94,6 +94,8 @@ class Question:
 
     def scores(self, points: Floats) -> Floats:
         """Scores to steer by: the members of an ``Event`` are put on a common scale."""
+        if not len(points):
+            return np.empty(0)
         if len(points) > self.chunk_rows:
             parts = np.array_split(points, -(-len(points) // self.chunk_rows))
             return np.concatenate([self.scores(part) for part in parts])

@@ -10,11 +10,11 @@ import numpy as np
 from rareevent.estimate import Estimate
 from rareevent.run import Run
 from rareevent.static import fallback
-from rareevent.static.adaptation import Round, adapt, defend
+from rareevent.static.adaptation import Round, adapt
+from rareevent.static.blend import Blend
 from rareevent.static.climbing import Climb
 from rareevent.static.components import normal_points
 from rareevent.static.exploration import Exploration, explore, population_size, seek_threshold
-from rareevent.static.mixture import Mixture
 from rareevent.static.planning import LEAST_EFFORT, Plan
 from rareevent.static.production import REPLICATES, Production, produce
 from rareevent.static.question import Question
@@ -38,7 +38,7 @@ class Route:
     """What the pilot decided. With no fitted mixture the final draws are plain."""
 
     relative_variance: float = math.inf  # of one final draw
-    fitted: Mixture | None = None
+    fitted: Blend | None = None
     exploration: Exploration | None = None
     doubt: Doubt | None = None
     splits: bool = False
@@ -123,7 +123,7 @@ def _tolerance(climb: Climb) -> float:
 
 
 def _audit(
-    question: Question, exploration: Exploration, fitted: Mixture, rounds: list[Round], calls: int
+    question: Question, exploration: Exploration, fitted: Blend, rounds: list[Round], calls: int
 ) -> Doubt | None:
     """Test the mixture against the hits and the estimate that other routes gave."""
     last, climb = rounds[-1], exploration.climb
@@ -134,7 +134,7 @@ def _audit(
     witnesses = [exploration.held_out]
     if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
         witnesses.append(climb.points)
-    proposal = defend(fitted)
+    proposal = fitted.proposal()
     for points in filter(len, witnesses):
         # The final draws would seldom reach a point whose weight is this far above the mean.
         unseen = proposal.log_weights(points) > last.log_mean + math.log(calls / 3)
@@ -150,7 +150,7 @@ def _final_sample(
 ) -> Production:
     if route.splits and route.exploration and fallback.can_split(route.exploration.climb, draws):
         return fallback.split(question, route.exploration.climb, draws, rng)
-    proposal = None if route.fitted is None else defend(route.fitted, with_lower_levels=True)
+    proposal = None if route.fitted is None else route.fitted.proposal(with_lower_levels=True)
     return produce(question, proposal, draws, rng)
 
 

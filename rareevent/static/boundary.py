@@ -1,0 +1,103 @@
+"""Locating the event's boundary, and its normal there, for a batch of points.
+
+Only directions are taken from the score, so an increasing transform of it changes nothing.
+"""
+
+import math
+
+import numpy as np
+
+from rareevent.arrays import Bools, Floats
+from rareevent.static.question import Question
+
+PRECISION = 0.03  # of a boundary, in standard deviations
+MOST_BISECTIONS = 14
+STATIONARY_CALLS = 5
+ANGLE_BISECTIONS = 6
+_DIFFERENCE_STEP = 2e-3
+_TANGENTS = STATIONARY_CALLS - 2
+_FEELER_LENGTH = 0.6
+
+
+def lengths(points: Floats) -> Floats:
+    return np.sqrt(np.einsum("ij,ij->i", points, points))
+
+
+def bisect(
+    question: Question,
+    misses: Floats,
+    hits: Floats,
+    precision: float = PRECISION,
+    most: int = MOST_BISECTIONS,
+) -> tuple[Floats, Floats]:
+    """A miss and a hit close together, on the segment between each given pair."""
+    misses, hits = misses.copy(), hits.copy()
+    halvings = np.log2(np.maximum(lengths(hits - misses) / precision, 1))
+    for step in range(min(math.ceil(halvings.max(initial=0)), most)):
+        rows = np.flatnonzero(halvings > step)
+        middles = (misses[rows] + hits[rows]) / 2
+        inside = question.hits(middles)
+        hits[rows[inside]], misses[rows[~inside]] = middles[inside], middles[~inside]
+    return misses, hits
+
+
+def check_stationary(
+    question: Question, points: Floats, rng: np.random.Generator
+) -> tuple[Bools, Bools]:
+    """Whether the gradient points along each point's own ray, and whether there is one at all.
+
+    A few random tangents tell this, where a full gradient would take a call for each input.
+    """
+    count, dimension = points.shape
+    radii = np.maximum(lengths(points), 1e-9)
+    rays = (points / radii[:, None])[:, None]
+    tangents = rng.standard_normal((count, _TANGENTS, dimension)) / math.sqrt(dimension)
+    tangents -= rays * np.sum(tangents * rays, axis=2, keepdims=True)
+    steps = _DIFFERENCE_STEP * np.concatenate([0 * rays, rays, tangents], axis=1)
+    scores = question.scores((points[:, None] + steps).reshape(-1, dimension))
+    slopes = _unit_differences(scores.reshape(count, _TANGENTS + 2))
+    sideways = dimension * np.mean(slopes[:, 1:] ** 2, axis=1) * radii**2
+    return (slopes[:, 0] > 0) & (sideways < 0.1 * slopes[:, 0] ** 2), slopes.any(axis=1)
+
+
+def _unit_differences(scores: Floats) -> Floats:
+    """Each row less its first entry, scaled to length 1; zeros if flat or not finite."""
+    with np.errstate(all="ignore"):
+        differences = scores[:, 1:] - scores[:, :1]
+        differences /= np.abs(differences).max(axis=1, keepdims=True)
+        differences /= lengths(differences)[:, None]
+    return np.nan_to_num(differences, nan=0.0) * np.isfinite(differences).all(axis=1)[:, None]
+
+
+def gradient_normals(question: Question, points: Floats) -> Floats:
+    """The unit gradient at each point, by forward differences."""
+    count, dimension = points.shape
+    scores = np.empty(count * (dimension + 1))
+    for start in range(0, len(scores), question.chunk_rows):
+        rows = np.arange(start, min(start + question.chunk_rows, len(scores)))
+        owners, columns = np.divmod(rows, dimension + 1)
+        moved = points[owners]
+        moved[np.arange(len(rows)), columns - 1] += _DIFFERENCE_STEP * (columns > 0)
+        scores[rows] = question.scores(moved)
+    return _unit_differences(scores.reshape(count, dimension + 1))
+
+
+def felt_normal(question: Question, miss: Floats, hit: Floats) -> Floats:
+    """The unit normal of the boundary between two close points, from hits and misses alone.
+
+    A feeler along each axis is turned towards the known inward direction until it meets the
+    boundary. The tangent of that angle is the normal's component along the axis, up to a factor.
+    """
+    dimension = question.dimension
+    inward = (hit - miss) / math.sqrt((hit - miss) @ (hit - miss))
+    centre = np.mean(bisect(question, miss[None], hit[None], 1e-3), axis=0)
+    angles = np.zeros(dimension)
+    for rows in np.array_split(np.arange(dimension), -(-dimension // question.chunk_rows)):
+        for step in range(ANGLE_BISECTIONS):
+            feelers = -np.outer(np.sin(angles[rows]), inward)
+            feelers[np.arange(len(rows)), rows] += np.cos(angles[rows])
+            inside = question.hits(centre + _FEELER_LENGTH * feelers)
+            angles[rows] += np.where(inside, np.pi, -np.pi) / 2 ** (step + 2)
+    # An angle within the last step of zero is zero, so that idle inputs add no noise.
+    normal = np.tan(angles) * (np.abs(angles) > np.pi / 2**ANGLE_BISECTIONS)
+    return normal / max(math.sqrt(normal @ normal), 1e-12)
