@@ -177,9 +177,13 @@ def analyse(
             ratios[name] = contest.variance_ratios(values, everything)[1:-1]
 
     doubts = {sign: pool.doubt(sign, edges) for sign in (-1, 1)}
-    status, message = doubts[1] or doubts[-1] or (Status.SUCCESS, "")
-    cost = {"work": samples.work, "work_unit": "tokens"}
     cells = judge_cells(cells, edges, samples.direct_scores, doubts)
+    # With one edge, the two tails are the whole answer.
+    failures = [
+        (cell.status, cell.message) for cell in cells if len(edges) == 1 and not cell.reliable
+    ]
+    status, message = doubts[1] or doubts[-1] or next(iter(failures), (Status.SUCCESS, ""))
+    cost = {"work": samples.work, "work_unit": "tokens"}
     return PathHistogram.from_cells(
         edges,
         [replace(cell, **cost) for cell in cells],

@@ -13,6 +13,7 @@ from rareevent.weights import LogWeights
 
 BURN_IN = 0.1
 FEWEST_MOVES = 20  # for one rung
+ENOUGH_DIRECT_HITS = 10  # for a bin to need no chain
 
 _CHAINS_IN_A_TASK = 64
 _LONGEST_STRETCH = 256  # moves between checkpoints
@@ -23,6 +24,9 @@ _REACHED = 0.1  # the share of samples at the goal that ends a ladder
 _SATURATED = 0.3  # likewise for the share tied at the highest score
 # Independent draws that each chain should give at the next rung, were it to mix no slower.
 _DRAWS_PER_CHAIN = 30
+# A rung that fails puts its whole side in doubt, so one that risks a settled bin needs a reserve.
+_RESERVE = 3
+_SETTLED = 0.005  # the share of samples past an edge that puts it within reach
 
 
 @dataclass
@@ -63,27 +67,31 @@ class Ladder:
         for done, tilt in enumerate(tilts.tolist()):
             self._climb(tilt, self.remaining / (len(tilts) - done))
 
-    def approach(self, goal: float, sign: int, direct_scores: Floats) -> None:
-        """Climb until a tenth of the samples pass ``goal``, or the next rung would not mix.
+    def approach(self, edges: Floats, sign: int, direct_scores: Floats) -> None:
+        """Climb until a tenth of the samples pass the last edge, or the next rung would not mix.
 
         Each rung gets what the last one's autocorrelation calls for, and more while it has not
         converged. What is left goes to the highest.
         """
         tilt, heights = 0.0, sign * direct_scores.clip(*self._question.limits)
+        levels = np.nextafter(edges, -np.inf) if sign > 0 else -edges[::-1]
+        rare = levels[levels >= np.quantile(heights, 1 - ENOUGH_DIRECT_HITS / len(heights))]
         needed = min(_FIRST_RUNG_MOVES * self._move_cost, self.remaining)
-        while needed <= self.remaining and len(self.rungs) < _MOST_RUNGS:
-            step, rungs_left = _next_step(heights, sign * goal)
+        while len(self.rungs) < _MOST_RUNGS:
+            step, rungs_left = _next_step(heights, levels[-1])
             tilt += sign * step
             rung = self._climb(tilt, max(needed, self.remaining / (rungs_left + 1)))
             while not (found := diagnose_chains(self._tilted_scores(rung))).reliable:
                 if not self._extend(rung, min(rung.work, self.remaining)):
                     return
             heights = sign * self._tilted_scores(rung).ravel()
-            at_goal, at_top = np.mean(heights > sign * goal), np.mean(heights == heights.max())
-            if at_goal >= _REACHED or at_top >= _SATURATED:
-                break
+            arrived = np.mean(heights > levels[-1]) >= _REACHED
+            saturated = np.mean(heights == heights.max()) >= _SATURATED
             needed = _DRAWS_PER_CHAIN * len(self._tokens) * rung.work / found.effective_size
             needed = max(needed, 2 * FEWEST_MOVES * self._move_cost)
+            at_stake = len(rare) and np.mean(heights > rare[0]) >= _SETTLED
+            if arrived or saturated or needed * (_RESERVE if at_stake else 1) > self.remaining:
+                break
         self._extend(self.rungs[-1], self.remaining)
 
     def _tilted_scores(self, rung: Rung) -> Floats:

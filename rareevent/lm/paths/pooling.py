@@ -11,6 +11,7 @@ from rareevent.chain_diagnostics import ChainDiagnostics
 from rareevent.estimate import Estimate
 from rareevent.histogram import bin_index
 from rareevent.lm.paths.detours import log_floor
+from rareevent.lm.paths.ladder import ENOUGH_DIRECT_HITS
 from rareevent.lm.paths.samples import PathSamples
 from rareevent.multistate.estimators import reweight
 from rareevent.multistate.reweighting import Reweighting
@@ -20,7 +21,6 @@ from rareevent.status import Status
 Doubt = tuple[Status, str]
 
 _REMEDY = "Raise the budget, or use lm.probability, which follows changes of regime."
-_ENOUGH_DIRECT_HITS = 10
 _STRICT_LEVEL = 0.998
 
 
@@ -77,9 +77,14 @@ class Pool:
         table = beyond(np.r_[-np.inf, edges]) * 1.0
         tails = self.reweighting.averages(table, cells, quantity="probability")
         direct, detours = beyond(samples.direct_scores), beyond(samples.detour_scores)
+        last_samples = np.zeros(samples.chains.max() + 1, dtype=np.int64)
+        np.maximum.at(last_samples, samples.chains, np.arange(len(samples.chains)))
+        last_samples = last_samples[samples.rungs[last_samples] > 0]
+        # A long visit that ended is only slow mixing, which marks the bins that it touches.
+        never_left = beyond(samples.scores[samples.completions[last_samples]]).any(axis=0)
         for index in np.flatnonzero(direct.mean(axis=0) < 0.5)[::sign]:
             name, tail = f"P(score {'>=' if sign > 0 else '<'} {edges[index]:.4g})", tails[index]
-            if tail.status is Status.UNCONVERGED_CHAINS:
+            if tail.status is Status.UNCONVERGED_CHAINS and never_left[index]:
                 return tail.status, f"Some chains are stuck in the tail {name}. {_REMEDY}"
             if tail.status is Status.UNOBSERVED:
                 continue
@@ -108,10 +113,12 @@ def judge_cells(
         plain = Estimate.from_hits(hits[index], len(direct_scores))
         if cell.reliable and not doubt:
             judged.append(cell)
-        elif hits[index] >= _ENOUGH_DIRECT_HITS:
+        elif hits[index] >= ENOUGH_DIRECT_HITS:
             judged.append(plain)
         else:
-            status, message = doubt if doubt and cell.scaled_value else (cell.status, cell.message)
+            status, message = doubt or (cell.status, f"Too few chains came here. {_REMEDY}")
+            if not cell.scaled_value:
+                status, message = Status.UNOBSERVED, f"No kept sample fell here. {_REMEDY}"
             bounds = plain.log_confidence_interval(0.99)
             judged.append(cell.unreliable(status, message, log_bounds=bounds))
     return judged

@@ -54,14 +54,20 @@ def sample_paths(
 ) -> PathSamples:
     """Draw direct samples, then anneal one ladder of chains towards each rare end of the bins."""
     _check_budget(question, budget, tilts, chains, direct_share)
-    nothing = np.empty(0, dtype=np.int64)
-    direct = _in_batches(
-        run_stretch,
-        lambda rows: (question, np.empty((rows, 0), np.int64), 0.0, nothing, record_masses),
-        question,
-        direct_share * budget,
-        run,
-    )
+
+    def draw_directly(allowance: float) -> list[Arrays]:
+        def arguments(rows: int) -> tuple[Any, ...]:
+            return (
+                question,
+                np.empty((rows, 0), np.int64),
+                0.0,
+                np.empty(0, np.int64),
+                record_masses,
+            )
+
+        return _in_batches(run_stretch, arguments, question, allowance, run)
+
+    direct = draw_directly(direct_share * budget)
     detours = _in_batches(
         take_detours, lambda rows: (question, rows), question, _DETOUR_SHARE * budget, run
     )
@@ -75,6 +81,9 @@ def sample_paths(
         shares = {sign: 1 for sign, tail in tails.items() if tail < _COMMON}
     else:
         shares = {sign: int(np.sum(sign * tilts > 0)) for sign in (-1, 1) if any(sign * tilts > 0)}
+    if not shares and budget - work >= 2 * question.cost(0):
+        more = draw_directly(budget - work)
+        direct, work = direct + more, work + sum(int(part["work"]) for part in more)
     ladders = []
     for sign in list(shares):
         allowance = (budget - work) * shares[sign] / sum(shares.values())
@@ -83,9 +92,7 @@ def sample_paths(
         count = chains or int(np.clip(affordable, *_CHAIN_RANGE))
         ladder = Ladder(question, count, allowance, record_masses, run)
         if tilts is None:
-            ladder.approach(
-                edges[0] if sign < 0 else np.nextafter(edges[-1], -np.inf), sign, scores
-            )
+            ladder.approach(edges, sign, scores)
         else:
             ladder.follow(sign * np.unique(sign * tilts[sign * tilts > 0]))
         work += ladder.work
