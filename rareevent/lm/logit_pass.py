@@ -31,6 +31,14 @@ class TorchPass:
                 "check its weights, and load it in float32"
             )
 
+    @staticmethod
+    def biased(
+        logits: torch.Tensor, rows: Ints, classes: TokenClasses, bias: Floats
+    ) -> torch.Tensor:
+        """The given rows of ``logits``, plus the bias of each token's class."""
+        tables = classes.on(logits.device)[torch.tensor(classes.choice(len(rows)))]
+        return logits[torch.tensor(rows)].add_(logits.new_tensor(bias)[tables.int()])
+
     def values_at(self, rows: Ints, tokens: Ints) -> Floats:
         return _to_host(self.logits[self._send(rows), self._send(tokens)].double())
 
@@ -115,6 +123,16 @@ class CompiledPass(TorchPass):
         split_rows(kernels.summarise, (self._values, self._block_masses, *summary), (), width)
         return summary
 
+    @staticmethod
+    def biased(
+        logits: torch.Tensor, rows: Ints, classes: TokenClasses, bias: Floats
+    ) -> torch.Tensor:
+        result = np.empty((len(rows), logits.shape[1]), np.float32)
+        by_row = rows, classes.choice(len(rows)), result
+        shared = logits.contiguous().numpy(), classes.tables, bias.astype(np.float32)
+        split_rows(kernels.add_class_bias, by_row, shared, logits.shape[1])
+        return torch.from_numpy(result)
+
     def values_at(self, rows: Ints, tokens: Ints) -> Floats:
         return self._values[rows, tokens].astype(np.float64)
 
@@ -157,20 +175,8 @@ class CompiledPass(TorchPass):
         split_rows(kernel, by_row, shared, self._values.shape[1])
 
 
-def pass_over(logits: torch.Tensor) -> TorchPass:
-    return CompiledPass(logits) if logits.device.type == "cpu" else TorchPass(logits)
-
-
-def biased(logits: torch.Tensor, rows: Ints, classes: TokenClasses, bias: Floats) -> torch.Tensor:
-    """The given rows of ``logits``, plus the bias of each token's class."""
-    choice = classes.choice(len(rows))
-    if logits.device.type != "cpu":
-        tables = classes.on(logits.device)[torch.from_numpy(choice)]
-        return logits[torch.from_numpy(rows)].add_(logits.new_tensor(bias)[tables.int()])
-    result = np.empty((len(rows), logits.shape[1]), np.float32)
-    shared = logits.contiguous().numpy(), classes.tables, bias.astype(np.float32)
-    split_rows(kernels.add_class_bias, (rows, choice, result), shared, logits.shape[1])
-    return torch.from_numpy(result)
+def pass_for(logits: torch.Tensor) -> type[TorchPass]:
+    return CompiledPass if logits.is_cpu else TorchPass
 
 
 def _invert(weights: torch.Tensor, uniforms: torch.Tensor) -> torch.Tensor:

@@ -23,7 +23,7 @@ class _Logits:
 
     @cached_property
     def scan(self) -> logit_pass.TorchPass:
-        return logit_pass.pass_over(self.values)
+        return logit_pass.pass_for(self.values)(self.values)
 
 
 class NextTokens:
@@ -151,7 +151,10 @@ class NextTokens:
         bias = np.asarray(bias, dtype=np.float64)
         if bias.shape != (classes.count,):
             raise ValueError(f"expected a bias for each of {classes.count} classes")
-        values = logit_pass.biased(self._logits.values, self._rows, self._checked(classes), bias)
+        logits = self._logits.values
+        values = logit_pass.pass_for(logits).biased(
+            logits, self._rows, self._checked(classes), bias
+        )
         return NextTokens(_Logits(values), np.arange(len(self)), self._hidden, self._hidden_rows)
 
     def _partner(self, other: "NextTokens") -> tuple[logit_pass.TorchPass, Ints]:
