@@ -4,9 +4,12 @@ from rareevent.extras import require_extra
 
 require_extra("lm", "torch", "transformers")
 
+from rareevent.lm.comparison import EstimatorComparison, compare_estimators
 from rareevent.lm.enumeration import enumerate_completions
 from rareevent.lm.events import probability
 from rareevent.lm.expectations import expectation
+from rareevent.lm.gradient_noise import GradientVariance, gradient_variance
+from rareevent.lm.gradients import sequence_loss
 from rareevent.lm.loading import load
 from rareevent.lm.log_probability import LogProbability
 from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
@@ -40,9 +43,11 @@ __all__ = [
     "Brier",
     "Count",
     "Entropy",
+    "EstimatorComparison",
     "Example",
     "Expectation",
     "Expectations",
+    "GradientVariance",
     "LogProbability",
     "Model",
     "Observable",
@@ -62,11 +67,14 @@ __all__ = [
     "WatermarkGrid",
     "WatermarkScore",
     "WithPotential",
+    "compare_estimators",
     "detection_probability",
     "enumerate_completions",
     "expectation",
+    "gradient_variance",
     "load",
     "path_sampling",
     "probability",
+    "sequence_loss",
     "watermark_grid",
 ]
