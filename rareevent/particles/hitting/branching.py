@@ -16,40 +16,47 @@ MERGE_BELOW = 0.6  # deserved copies
 
 
 @njit(cache=True, nogil=True, no_cfunc_wrapper=True)
-def tally(outcomes: Outcomes, cells: Ints, weights: Floats, cell_weights: Floats) -> float:
-    """Add the weight of the paths that go on to their cells, and return the weight that hit."""
-    hit = 0.0
+def tally(
+    outcomes: Outcomes, cells: Ints, weights: Floats, cell_weights: Floats, hit_paths: Ints
+) -> int:
+    """Add the weight of the paths that go on to their cells. List and count those that hit."""
+    hit = 0
     for path in range(len(weights)):
         cell_weights[np.uint64(cells[path])] += weights[path] * (outcomes[path] == CEMETERY)
-        hit += weights[path] * (outcomes[path] == HIT)
+        if outcomes[path] == HIT:
+            hit_paths[hit] = path
+            hit += 1
     return hit
 
 
 @njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 def support(
-    cell_weights: Floats, bins: Ints, share: float, bin_efforts: Floats, table: Floats
+    cell_weights: Floats, bins: Ints, shares: Floats, bin_efforts: Floats, table: Floats
 ) -> float:
-    """Raise the effort and value in ``table`` until each occupied bin has its part of ``share``.
+    """Raise the effort and value in ``table`` until each occupied bin has its part of a share.
 
     This keeps paths climbing where the guide underrates the climb. ``bin_efforts`` is scratch.
     Returns the factor by which the whole effort grew.
     """
-    for each in range(GROUPS):
-        bin_efforts[each] = 0.0
-    for cell in range(len(bins)):
-        bin_efforts[bins[cell]] += cell_weights[cell] * table[cell, EFFORT]
-    before = after = occupied = 0.0
-    for each in range(GROUPS):
-        before += bin_efforts[each]
-        occupied += bin_efforts[each] > 0
-    least = share * before / occupied
-    for cell in range(len(bins)):
-        effort = bin_efforts[bins[cell]]
-        if 0 < effort < least:
-            table[cell, EFFORT] *= least / effort
-            table[cell, VALUE] *= least / effort
-        after += cell_weights[cell] * table[cell, EFFORT]
-    return after / before if before > 0 else 1.0
+    growth = 1.0
+    for way in range(len(shares)):
+        for each in range(len(bin_efforts)):
+            bin_efforts[each] = 0.0
+        before = after = occupied = 0.0
+        for cell in range(len(table)):
+            effort = cell_weights[cell] * table[cell, EFFORT]
+            occupied += (effort > 0) & (bin_efforts[bins[way, cell]] == 0)
+            bin_efforts[bins[way, cell]] += effort
+            before += effort
+        least = shares[way] * before / occupied
+        for cell in range(len(table)):
+            effort = bin_efforts[bins[way, cell]]
+            if 0 < effort < least:
+                table[cell, EFFORT] *= least / effort
+                table[cell, VALUE] *= least / effort
+            after += cell_weights[cell] * table[cell, EFFORT]
+        growth *= after / before if before > 0 else 1.0
+    return growth
 
 
 @njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")

@@ -5,15 +5,17 @@ estimate, and those of different islands are uncorrelated. The budget only scale
 copies that a path deserves, so keeping to it biases nothing and cuts no island short.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.particles.chain import CEMETERY, HIT, Chain, Stopped
+from rareevent.particles.chain import Chain, Stopped
 from rareevent.particles.hitting.branching import merge, split, support, tally
 from rareevent.particles.hitting.guide import GROUPS, SMALLEST, Guide
+from rareevent.particles.hitting.hits import Hits
 from rareevent.particles.hitting.transitions import Arrays
 
 
@@ -46,105 +48,105 @@ def simulate(
     history: list[Sweep] | None = None,
 ) -> Arrays:
     """Run the islands to their end within ``budget`` transitions, adding sweeps to ``history``."""
-    chain = question.chain
-    limit = budget if question.max_steps is None else question.max_steps
-    roots = _roots_per_island(chain, guide, islands, budget)
-    states = chain.starts(roots * islands, rng)
-    weights = np.full(len(states), 1 / roots)
-    island_ends = roots * np.arange(1, islands + 1)
-    parents = np.empty(0, np.int64)
-    uniforms = np.empty(0)
-    scratch = np.empty(GROUPS, np.int64), np.empty(GROUPS)
-    hits = _Hits(islands)
-    elapsed = work = steps = 0
-    unfinished = unfinished_worth = 0.0
-    while len(weights):
-        stopped = chain.advance(states, steps, rng, question.threshold)
-        work += len(weights) * steps if steps <= 1 else int(stopped.steps.sum())
-        cells = guide.partition.locate(stopped.states, stopped.scores)
-        period = guide.period(elapsed + steps)
-        table = guide.table[period].copy()
-        cell_weights = np.zeros(len(table))
-        if tally(stopped.outcomes, cells, weights, cell_weights) > 0:
-            hits.add(stopped, weights, island_ends, elapsed)
-        elapsed += steps
-        if history is not None:
-            history.append(Sweep(elapsed, parents, weights.copy(), stopped, cells))
-        if elapsed == question.max_steps:
-            break
-
-        worth, _, cost = (cell_weights @ table).tolist()
-        growth = support(cell_weights, guide.groups[period], guide.support, scratch[1], table)
-        growth *= support(cell_weights, guide.score_bins, guide.support, scratch[1], table)
-        # Hold back enough for the last path of each island to end of its own accord.
-        life = min(limit - elapsed, 2 * guide.path_steps if chain.can_return else limit)
-        reserve = min(min(islands, len(weights)) * life, 0.3 * budget) + 0.005 * budget
-        total_worth = hits.total + worth + SMALLEST
-        # Stragglers get no finer resolution than the paths before them had.
-        ceiling = 2 * budget * guide.start_value / total_worth
-        scale = min(max(budget - work - reserve, 0.0) / (cost + SMALLEST), ceiling) / growth
-
-        most_tosses = len(weights) + GROUPS * islands
-        if len(uniforms) < most_tosses:
-            uniforms = rng.random(4 * most_tosses)
-        copies = np.empty(len(weights), np.int64)
-        count, used = merge(
-            stopped.outcomes, cells, weights, island_ends, table, guide.groups[period], scale,
-            total_worth * min(guide.path_steps / budget, 0.25 / islands), uniforms,
-            *scratch, copies,
-        )  # fmt: skip
-        uniforms = uniforms[used:]
-        if count > budget - work:
-            unfinished, unfinished_worth = weights[stopped.outcomes == CEMETERY].sum(), worth
-            break
-        old_weights = weights
-        parents = np.empty(count + 3, np.int64)
-        states, weights = np.empty((count, chain.dimension)), np.empty(count)
-        split(stopped.states, old_weights, copies, island_ends, parents, states, weights)
-        parents = parents[:count]
-        # Paths far older than any that the guide knows of need little branching.
-        stride = max(guide.stride, int((elapsed - 3 * guide.path_steps) / 64))
-        steps = min(stride, limit - elapsed, (budget - work) // max(count, 1))
-    ending = {"unfinished": unfinished / islands, "unfinished_worth": unfinished_worth / islands}
-    numbers = ending | {"work": work, "elapsed": elapsed}
-    return hits.arrays() | {name: np.asarray(value) for name, value in numbers.items()}
+    return _Ensemble(question, guide, islands, budget, rng).run(history)
 
 
-def _roots_per_island(chain: Chain, guide: Guide, islands: int, budget: int) -> int:
-    """Draws of a random start cost no transition, so there are more than the paths they seed."""
-    if not chain.random_start:
-        return 1
-    return max(int(budget / max(guide.path_steps / 4, 4) / islands), 1)
+class _Ensemble:
+    def __init__(
+        self, question: Question, guide: Guide, islands: int, budget: int, rng: np.random.Generator
+    ) -> None:
+        self.question, self.guide, self.budget, self.rng = question, guide, budget, rng
+        self.limit = question.max_steps or budget + 1
+        # Draws of a random start cost no transition, so there are more than the paths they seed.
+        draws = int(budget / max(guide.path_steps / 4, 4) / islands) + 1
+        roots = draws if question.chain.random_start else 1
+        self.states = question.chain.starts(roots * islands, rng)
+        self.weights = np.full(roots * islands, 1 / roots)
+        self.island_ends = roots * np.arange(1, islands + 1)
+        self.parents = np.empty(0, np.int64)
+        self.hits = Hits(islands)
+        self.elapsed = self.work = 0
+        self.unfinished = self.unfinished_worth = 0.0
+        self._uniforms = np.empty(0)
+        self._group_scratch = np.empty(GROUPS, np.int64), np.empty(GROUPS)
+        self._bin_scratch = np.empty(max(GROUPS, guide.cells))
 
-
-class _Hits:
-    """The weight that has reached the target, by island and by time."""
-
-    def __init__(self, islands: int) -> None:
-        self.total = 0.0
-        self._count = 0
-        self._by_island = np.zeros((2, islands))  # weight, and weight x time
-        self._times = [np.empty(0, np.int64)]
-        self._time_weights = [np.empty(0)]
-
-    def add(self, stopped: Stopped, weights: Floats, island_ends: Ints, elapsed: int) -> None:
-        paths = np.flatnonzero(stopped.outcomes == HIT)
-        islands = island_ends.searchsorted(paths, side="right")
-        weights, steps = weights[paths], stopped.steps[paths]
-        self._by_island[0] += np.bincount(islands, weights, len(island_ends))
-        self._by_island[1] += np.bincount(islands, weights * (elapsed + steps), len(island_ends))
-        by_step = np.bincount(steps, weights)
-        seen = by_step.nonzero()[0]
-        self._times.append(elapsed + seen)
-        self._time_weights.append(by_step[seen])
-        self._count += len(paths)
-        self.total += by_step.sum()
-
-    def arrays(self) -> Arrays:
-        return {
-            "estimates": self._by_island[0],
-            "time_sums": self._by_island[1],
-            "times": np.concatenate(self._times),
-            "time_weights": np.concatenate(self._time_weights),
-            "hits": np.asarray(self._count),
+    def run(self, history: list[Sweep] | None) -> Arrays:
+        question, steps = self.question, 0
+        while True:
+            stopped = question.chain.advance(self.states, steps, self.rng, question.threshold)
+            self.work += len(self.weights) * steps if steps <= 1 else int(stopped.steps.sum())
+            cells = self.guide.partition.locate(stopped.states, stopped.scores)
+            cell_weights = np.zeros(self.guide.cells)
+            hit_paths = np.empty(len(cells), np.int64)
+            if hit := tally(stopped.outcomes, cells, self.weights, cell_weights, hit_paths):
+                paths = hit_paths[:hit]
+                times = self.elapsed + stopped.steps[paths]
+                self.hits.add(
+                    self.island_ends.searchsorted(paths, "right"), times, self.weights[paths]
+                )
+            self.elapsed += steps
+            if history is not None:
+                history.append(
+                    Sweep(self.elapsed, self.parents, self.weights.copy(), stopped, cells)
+                )
+            steps = self._branch(stopped, cells, cell_weights) if self.elapsed < self.limit else 0
+            if steps == 0:
+                break
+        islands = len(self.island_ends)
+        return self.hits.arrays() | {
+            "unfinished": np.asarray(self.unfinished / islands),
+            "unfinished_worth": np.asarray(self.unfinished_worth / islands),
+            "work": np.asarray(self.work),
+            "elapsed": np.asarray(self.elapsed),
         }
+
+    def _branch(self, stopped: Stopped, cells: Ints, cell_weights: Floats) -> int:
+        """Split and merge the paths that go on. Returns how many steps they take next, if any."""
+        guide, islands, left = self.guide, len(self.island_ends), self.budget - self.work
+        period = guide.period(self.elapsed)
+        table = guide.table[period].copy()
+        worth, _, cost = (cell_weights @ table).tolist()
+        total_worth = self.hits.total + worth + SMALLEST
+        spendable = max(left - self._reserve(), 0.0)
+        # Stragglers get no finer resolution than the paths before them had.
+        ceiling = 2 * self.budget * guide.start_value / total_worth
+        scale = min(spendable / (cost + SMALLEST), ceiling, 1 / SMALLEST)
+        scale /= support(cell_weights, guide.bins[period], guide.supports, self._bin_scratch, table)
+        least_worth = total_worth * min(guide.path_steps / self.budget, 0.25 / islands)
+        # Paths far older than any that the guide knows of need little branching.
+        stride = max(guide.stride, int((self.elapsed - 3 * guide.path_steps) / 64))
+        stride = min(stride, self.limit - self.elapsed)
+
+        copies = np.empty(len(cells), np.int64)
+        for shrinkage in (1.0, 0.9, 0.7, 0.3, 0.0):
+            count, used = merge(
+                stopped.outcomes, cells, self.weights, self.island_ends, table,
+                guide.bins[period, 0], shrinkage * scale, least_worth,
+                self._fresh_uniforms(len(cells) + GROUPS * islands), *self._group_scratch, copies,
+            )  # fmt: skip
+            self._uniforms = self._uniforms[used:]
+            if (count - islands) * stride <= spendable:
+                break
+        if count > left:
+            self.unfinished, self.unfinished_worth = float(cell_weights.sum()), worth
+        if not 0 < count <= left:
+            return 0
+        weights, parents = self.weights, np.empty(count + 3, np.int64)
+        self.states, self.weights = np.empty((count, stopped.states.shape[1])), np.empty(count)
+        split(stopped.states, weights, copies, self.island_ends, parents, self.states, self.weights)
+        self.parents = parents[:count]
+        return min(stride, left // count)
+
+    def _reserve(self) -> float:
+        """Enough transitions for the last path of each island to end of its own accord."""
+        islands = min(len(self.island_ends), len(self.weights))
+        to_the_limit = islands * ((self.question.max_steps or math.inf) - self.elapsed)
+        if to_the_limit <= (0.1 if self.question.chain.can_return else 1.0) * self.budget:
+            return to_the_limit
+        return min(islands * 2 * self.guide.path_steps, 0.3 * self.budget) + 0.005 * self.budget
+
+    def _fresh_uniforms(self, count: int) -> Floats:
+        if len(self._uniforms) < count:
+            self._uniforms = self.rng.random(4 * count)
+        return self._uniforms

@@ -13,9 +13,9 @@ from rareevent.particles.hitting.ensemble import Question, simulate
 from rareevent.particles.hitting.exploration import Places
 from rareevent.particles.hitting.guide import Guide
 from rareevent.particles.hitting.history import trace
-from rareevent.particles.hitting.pilot import Pilot, work_of
+from rareevent.particles.hitting.pilot import Pilot
 from rareevent.particles.hitting.result import HittingEstimate
-from rareevent.particles.hitting.transitions import Arrays
+from rareevent.particles.hitting.transitions import Arrays, work_of
 from rareevent.particles.hitting.verdict import (
     combine,
     decided_at_start,
@@ -142,6 +142,10 @@ def _produce(question: Question, guide: Guide, budget: int, run: Run) -> list[Ar
     numbers = paths_abreast * (question.chain.dimension + 4)
     tasks = max(tasks, math.ceil(numbers / MOST_NUMBERS_PER_SWEEP))
     islands = math.ceil(np.clip(paths_abreast / 12, FEWEST_ISLANDS, MOST_ISLANDS) / tasks)
+    if question.max_steps is not None and not question.chain.can_return:
+        islands = max(
+            min(islands, budget // (2 * question.max_steps * tasks)), math.ceil(4 / tasks)
+        )
     work = [(question, guide, islands, budget // tasks, rng) for rng in run.generators(tasks)]
     return run.map(simulate, work, work=work_of, prefer=question.chain.prefer)
 

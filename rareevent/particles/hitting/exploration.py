@@ -7,8 +7,9 @@ import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.particles.chain import CEMETERY, HIT
+from rareevent.particles.hitting.bands import evening_shares, grid_codes
 from rareevent.particles.hitting.ensemble import Question
-from rareevent.particles.hitting.transitions import Arrays, Transitions, evening_shares, grid_codes
+from rareevent.particles.hitting.transitions import Arrays, Transitions
 
 MOVES_KEPT_PER_STAGE = 4_000
 MOST_NUMBERS_PER_STAGE = 2_000_000
@@ -54,7 +55,9 @@ def explore(
             leaders, level = starts, float(starts.scores.min())
             climbed = stalls = climb_work = stall_work = 0
         length = max((4 + climbed // 8) // pressure, 1)
-        effort = min(width * pressure * length * 1.25 ** min(stalls, 99), most_effort, budget - work)
+        effort = min(
+            width * pressure * length * 1.25 ** min(stalls, 99), most_effort, budget - work
+        )
         if stalls > 2:
             length = int([2, math.sqrt(effort) / 4 + 2, 2 * math.sqrt(effort)][stalls % 3])
         length = min(length, int(effort))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from rareevent.arrays import Floats, Ints
 from rareevent.particles.hitting.model import CellModel, Solution
@@ -15,10 +16,11 @@ SMALLEST = 1e-300
 
 # Shares of the budget. The first alone would be optimal if the model were right (Aristoff and
 # Zuckerman, 2020); each of the others bounds the harm of one way in which it can be wrong.
-BY_DEVIATION = 0.65
-BY_VALUE = 0.15  # the deviation within a cell went unseen
+BY_VALUE = 0.18  # the deviation within a cell went unseen
 BY_BAND = 0.15  # a cell was wrongly judged worse than others of its score
 AT_ANY_TIME = 0.05  # the time needed was overestimated
+FLAT = 0.01  # a route was missed altogether
+PRIOR_MOVES = 3.0
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,18 @@ class Guide:
     # (periods, cells, 3): the chance of a hit, the copies per unit of weight and of budget, and
     # the share of the budget that a unit of weight will go on to spend.
     table: Floats
-    groups: Ints  # (periods, cells) ranks by value; paths merge within a group first
     band_values: Floats  # (periods, cells) the mean value over the cell's score band
     mean_efforts: Floats  # (cells,) averaged over time
     start_value: float
     path_steps: float  # the mean length of a path that hits
-    score_bins: Ints  # (cells,) the score bands, joined into at most GROUPS bins
-    support: float  # the share of the effort that is spread evenly over occupied bins at least
+    # Ways to bin the cells, and for each the share of the effort that occupied bins get at least.
+    # The first is by value, and paths merge within those groups before they do across them.
+    bins: Ints  # (periods, ways, cells)
+    supports: Floats  # (ways,)
+
+    @property
+    def cells(self) -> int:
+        return len(self.mean_efforts)
 
     def period(self, elapsed: int) -> int:
         return min(int(elapsed / self.period_steps), len(self.table) - 1)
@@ -50,13 +57,12 @@ def make_guide(
     stride: int,
     max_steps: int | None,
     patience: int,
-    curiosity: float,
     support: float,
 ) -> Guide:
     """Solve the model and share out the effort.
 
-    Hits much later than ``patience`` steps are discounted. The share ``curiosity`` of the effort
-    is spread evenly over the cells, to find routes that the model does not know.
+    Hits much later than ``patience`` steps are discounted. ``support`` is the share of the effort
+    that keeps paths at every level, whatever the model says.
     """
     start = np.bincount(start_cells, minlength=model.cells) / len(start_cells)
     (visits, values, deviations), period_steps = _solve(model, start, stride, max_steps, patience)
@@ -67,33 +73,45 @@ def make_guide(
         effort = effort + SMALLEST
         return effort / max(float((spending * effort).sum()), SMALLEST)
 
-    band_values = _band_means(values, spending, bands)
-    learned = BY_DEVIATION * normalised(deviations) + BY_VALUE * normalised(values)
-    learned = normalised(learned + BY_BAND * _band_means(learned, spending, bands))
-    any_time = normalised(_time_means(learned, spending))
-    totals = spending.sum(axis=0)
-    even = normalised(1 / np.maximum(totals, max(totals[totals > 0].min(), SMALLEST)))
-    floor = AT_ANY_TIME * any_time + curiosity * even
-    efforts = (1 - AT_ANY_TIME - curiosity) * learned + floor
+    def guarded(table: Floats) -> tuple[Floats, Floats]:
+        """The table drawn towards its band means, the more where moves are few; and those."""
+        means = [_band_means(table, spending, each) for each in bands]
+        trust = model.evidence / (model.evidence + PRIOR_MOVES)
+        believed = trust * table + (1 - trust) * means[-1]
+        return (1 - BY_BAND) * believed + BY_BAND * sum(means) / len(means), means[-1]
+
+    learned, _ = guarded((1 - BY_VALUE) * normalised(deviations) + BY_VALUE * normalised(values))
+    floor = AT_ANY_TIME * normalised(_time_means(learned, spending))
+    efforts = (1 - AT_ANY_TIME) * learned + floor
+    efforts += FLAT / spending.sum()
 
     # The floor on effort stands for value that the model may have missed.
-    missed = 0.5 * floor * float((spending * np.minimum(values, 2 * deviations)).sum())
-    band_values = np.minimum(band_values + missed, 1.0) + SMALLEST
-    guarded = np.minimum((1 - BY_BAND) * values + BY_BAND * band_values + missed, 1.0) + SMALLEST
+    missed = (
+        0.5
+        * (floor + FLAT / spending.sum())
+        * (spending * np.minimum(values, 2 * deviations)).sum()
+    )
+    worths, band_values = (np.minimum(each + missed, 1.0) + SMALLEST for each in guarded(values))
+    groups = _groups(worths, spending * efforts)
+    binnings = [groups, *(each * GROUPS // (each.max() + 1) for each in bands)]
+    shares = [support] + [support / len(bands)] * len(bands) + [support / 4]
     probability = float(start @ values[0])
     path_steps = (spending * values).sum() / probability if probability > 0 else spending.sum()
     return Guide(
         partition=partition,
         stride=stride,
         period_steps=period_steps,
-        table=np.stack([guarded, efforts, model.to_come(efforts * model.steps)], axis=-1),
-        groups=_groups(guarded, spending * efforts),
+        table=np.ascontiguousarray(
+            np.stack([worths, efforts, model.to_come(efforts * model.steps)], axis=-1)
+        ),
         band_values=band_values,
         mean_efforts=_time_means(efforts, spending),
-        start_value=float(start @ guarded[0]),
+        start_value=float(start @ worths[0]),
         path_steps=float(np.clip(path_steps, stride, patience)),
-        score_bins=bands * GROUPS // (bands[-1] + 1),
-        support=support,
+        bins=np.ascontiguousarray(
+            np.stack(np.broadcast_arrays(*binnings, np.arange(model.cells)), axis=1)
+        ),
+        supports=np.array(shares),
     )
 
 
@@ -115,10 +133,10 @@ def _solve(
 
 def _band_means(table: Floats, spending: Floats, bands: Ints) -> Floats:
     """Each entry replaced by the mean over its band, where the chain spends its time."""
-    _, firsts, inverse = np.unique(bands, return_index=True, return_inverse=True)
-    weights = spending + SMALLEST
-    shares = weights / np.add.reduceat(weights, firsts, axis=1)[:, inverse]
-    return np.add.reduceat(shares * table, firsts, axis=1)[:, inverse]
+    members = sparse.csr_array((np.ones(len(bands)), (bands, np.arange(len(bands)))))
+    weights = spending.T + SMALLEST
+    shares = weights / (members @ weights)[bands]
+    return (members @ (shares * table.T))[bands].T
 
 
 def _time_means(table: Floats, spending: Floats) -> Floats:

@@ -14,14 +14,13 @@ LOOKAHEAD = 0.85  # the share of a descendant's surprise that is credited to its
 def rehearse(
     question: Question,
     guide: Guide,
-    islands: int,
     budget: int,
     most_moves: int,
     rng: np.random.Generator,
 ) -> Arrays:
-    """A run of the islands that also returns its moves, thinned to about ``most_moves``."""
+    """A run of one island that also returns its moves, thinned to about ``most_moves``."""
     history: list[Sweep] = []
-    output = simulate(question, guide, islands, budget, rng, history)
+    output = simulate(question, guide, 1, budget, rng, history)
     if len(history) == 1:
         return output
     sizes = [len(sweep.weights) for sweep in history]
@@ -33,7 +32,7 @@ def rehearse(
     weights = np.concatenate([sweep.weights for sweep in history])
     cells = np.concatenate([sweep.cells for sweep in history])
     elapsed = np.array([sweep.elapsed for sweep in history])
-    places = np.array([guide.period(time) for time in elapsed])[sweeps] * len(guide.mean_efforts)
+    places = np.array([guide.period(time) for time in elapsed])[sweeps] * guide.cells
     places += cells
     values = np.where(
         outcomes == CEMETERY, guide.table[..., VALUE].ravel()[places], outcomes == HIT
@@ -45,7 +44,7 @@ def rehearse(
     parents = np.concatenate([sweep.parents for sweep in history]) + firsts[sweeps[moved] - 1]
     origin_values, origin_places = values[parents], places[parents]
     responses = np.full(len(parents), np.nan)
-    if len(guide.mean_efforts) > 1 or question.chain.dimension > 1:
+    if guide.cells > 1 or question.chain.dimension > 1:
         surprises = np.append(np.zeros(firsts[1]), weights[moved] * (values[moved] - origin_values))
         for sweep in range(len(history) - 1, 1, -1):
             own = surprises[firsts[sweep] : firsts[sweep + 1]]

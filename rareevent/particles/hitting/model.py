@@ -35,7 +35,7 @@ class CellModel:
         self, partition: Partition, batches: Sequence[tuple[Transitions, float]], goal: float
     ) -> None:
         self.cells = cells = int(partition.leaf_cells[-1]) + 1
-        origins, ends, weights = [], [], []
+        parts = []
         steps = np.zeros(cells)
         for moves, trust in batches:
             origin = partition.locate(moves.origins, moves.origin_scores)
@@ -44,16 +44,15 @@ class CellModel:
             end[moves.scores >= goal] = cells
             weight = trust * _weights_within_cells(moves, origin, cells)
             steps += np.bincount(origin, weight * moves.steps, cells)
-            origins.append(origin), ends.append(end), weights.append(weight)
-        origin, end, weight = map(np.concatenate, (origins, ends, weights))
-        flows = np.bincount(origin * (cells + 2) + end, weight, cells * (cells + 2))
-        flows = flows.reshape(cells, -1)
-        totals = flows.sum(axis=1)
-        sources, sinks = np.nonzero(flows[:, :cells])
-        chances = flows[sources, sinks] / totals[sources]
-        self._moves = sparse.csr_array((chances, (sources, sinks)), shape=(cells, cells))
-        self._hits = flows[:, cells] / totals
-        self.steps = steps / totals  # transitions that one move costs
+            parts.append((origin, end, weight))
+        origin, end, weight = map(np.concatenate, zip(*parts, strict=True))
+        flows = sparse.csr_array((weight, (origin, end)), shape=(cells, cells + 2))
+        self.evidence = flows.sum(axis=1)  # the effective number of moves seen from each cell
+        totals = np.where(self.evidence > 0, self.evidence, 1.0)
+        flows.data /= np.repeat(totals, np.diff(flows.indptr))
+        self._moves = flows[:, :cells]
+        self._hits = flows[:, [cells]].toarray().ravel()
+        self.steps = np.maximum(steps / totals, 1.0)  # transitions that one move costs
 
     def solve(self, start: Floats, strides: float, timed: bool) -> Solution:
         """Solve over a horizon of ``strides`` moves; unless ``timed``, a random one of that mean.
@@ -113,15 +112,16 @@ def _weights_within_cells(moves: Transitions, origins: Ints, cells: int) -> Floa
     def sums(values: Floats) -> Floats:
         return np.bincount(origins, values, cells)
 
-    dimension = moves.origins.shape[1]
-    with np.errstate(invalid="ignore"):
-        signatures = moves.origins @ np.sqrt(np.arange(2, dimension + 2) + 0.1)
+    signatures = moves.signatures()
     examples = np.empty(cells)
     examples[origins] = signatures
     mixed = sums(signatures != examples[origins]) > 0
     if np.isnan(moves.densities[0]):
         # These origins were picked for their score, which skews any other coordinate.
-        return moves.counts * np.where(mixed & (dimension > 1), UNWEIGHTED_TRUST, 1.0)[origins]
+        return (
+            moves.counts
+            * np.where(mixed & (moves.origins.shape[1] > 1), UNWEIGHTED_TRUST, 1.0)[origins]
+        )
     counts = np.maximum(sums(moves.counts), 1)
     means = sums(moves.counts * moves.densities) / counts
     # Truncation keeps a few heavy origins from standing for their whole cell (Ionides, 2008).

@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 
 from rareevent.arrays import Floats
+from rareevent.particles.hitting.bands import MOST_BANDS, Bands
 from rareevent.particles.hitting.ensemble import Question
 from rareevent.particles.hitting.exploration import Places, explore, survey
+from rareevent.particles.hitting.foresight import fit_foresight
 from rareevent.particles.hitting.guide import Guide, make_guide
 from rareevent.particles.hitting.history import rehearse
 from rareevent.particles.hitting.model import CellModel
-from rareevent.particles.hitting.partition import MOST_BANDS, refined, score_bands
-from rareevent.particles.hitting.transitions import Arrays, Transitions
+from rareevent.particles.hitting.partition import Partition, refined
+from rareevent.particles.hitting.transitions import Arrays, Transitions, work_of
 from rareevent.run import Run
 
 BANDS_PER_STRIDE = 0.6
-MOST_SAMPLES_FOR_CELLS = 40_000
+FEWEST_BANDS, BANDS_BESIDE_FORESIGHT = 40, 16
 MOVES_PER_CELL = 150
+MOST_SAMPLES_FOR_CELLS = 30_000
+FEW_STATES = 400  # so few can each have a cell
 OTHER_STRIDE_TRUST = 0.03
-PILOT_CURIOSITY, FINAL_CURIOSITY = 0.15, 0.03
 PILOT_SUPPORT, FINAL_SUPPORT = 0.6, 0.1
 
 
@@ -30,13 +33,15 @@ class Pilot:
 
     def __init__(self, question: Question, starts: Places, budget: int, run: Run) -> None:
         self._question, self._starts, self._budget, self._run = question, starts, budget, run
-        self._rng = run.generator()
+        self._dimension = question.chain.dimension
         self._batches: list[tuple[Transitions, int]] = []  # with their strides
         self._stride = 1
-        self._bands = 40
-        dimension = question.chain.dimension
+        self._bands = FEWEST_BANDS
+        self._path_steps = 1.0
         # More moves than this improve the guide too little to repay the time of fitting it.
-        self._most_moves = 150_000 if dimension == 1 else min(500_000, 10_000_000 // dimension)
+        self._most_moves = (
+            150_000 if self._dimension == 1 else min(400_000, 10**7 // self._dimension)
+        )
         self.work = 0
         self.goal = -math.inf  # the threshold, or else the best score reached
         self.rehearsed = 0.0  # the estimate of the last rehearsal
@@ -50,12 +55,12 @@ class Pilot:
         return self.reached_target or self.goal > self._starts.scores.max()
 
     def learn(self) -> Guide:
-        """Spend from a few percent of the budget to, if the target is hard to find, most of it."""
+        """Spend from a percent of the budget to, if the target is hard to find, most of it."""
         width = int(np.clip(self._budget / 100_000, 16, 128))
         self._gather(explore, self._starts, width, int(0.4 * self._budget))
         self._choose_stride()
         # Cells on several coordinates are refined by what each rehearsal shows.
-        fewest, size = (1, 0.5) if self._question.chain.dimension == 1 else (3, 0.16)
+        fewest, size = (1, 0.5) if self._dimension == 1 else (3, 0.16)
         size *= self._planned_work()
         for rehearsals in itertools.count(1):
             mismatch = self._rehearse(int(size))
@@ -63,17 +68,18 @@ class Pilot:
             most = 0.33 if self.reached_target and rehearsals >= fewest else 0.75
             if (rehearsals >= fewest and mismatch < 1) or self.work + size > most * self._budget:
                 break
-        return self._fit(FINAL_CURIOSITY, min(FINAL_SUPPORT * max(mismatch, 1), PILOT_SUPPORT))
+        return self._fit(min(FINAL_SUPPORT * max(mismatch, 1), PILOT_SUPPORT))
 
     def _planned_work(self) -> float:
         share = min(0.22 * (1e5 / self._budget) ** 0.25, 0.25)
         return min(share * self._budget, self._most_moves * self._stride)
 
     def _choose_stride(self) -> None:
-        """Survey at strides long enough to cross most of a band, since branching more often is
-        wasted, and the model would take a slow drift for a fast diffusion."""
-        question = self._question
-        longest = max(min((question.max_steps or math.inf) / 16, self._budget / 10_000), 1)
+        """Survey at a stride that crosses most of a band.
+
+        To branch more often is wasted, and the model would take a slow drift for a fast diffusion.
+        """
+        longest = max(min((self._question.max_steps or math.inf) / 16, self._budget / 10_000), 1)
         for surveys in range(3):
             places = Places.left_by(Transitions.join([moves for moves, _ in self._batches]))
             crossed = self._bands * _pace(self._batches[-1][0], places)
@@ -83,55 +89,70 @@ class Pilot:
                 break
             self._stride = stride
             self._gather(survey, places, stride, int(0.25 * self._planned_work()))
-            self._fit(PILOT_CURIOSITY, PILOT_SUPPORT, by_score_alone=True)
+            self._fit(PILOT_SUPPORT, by_score_alone=True)
 
     def _rehearse(self, budget: int) -> float:
         """Run a new guide. Returns how far its forecast was off, as the size of a log ratio."""
-        guide = self._fit(PILOT_CURIOSITY, PILOT_SUPPORT)
-        output = self._gather(rehearse, guide, 1, budget, self._most_moves // 2)
-        self.rehearsed = float(output["estimates"].mean())
+        guide = self._fit(PILOT_SUPPORT)
+        output = self._gather(rehearse, guide, budget, self._most_moves // 2)
+        self.rehearsed = float(output["estimates"][0])
         return abs(math.log(self.rehearsed / guide.start_value)) if self.rehearsed else math.inf
 
     def _gather(self, search: Callable[..., Arrays], *arguments: Any) -> Arrays:
         task = (self._question, *arguments, self._run.generator())
-        [output] = self._run.map(search, [task], work=work_of, prefer=self._question.chain.prefer)
+        [output] = self._run.map(search, [task], work=work_of)
         self.work += work_of(output)
         if "origins" in output:
             moves = Transitions.read(output)
             self._batches.append((moves, self._stride))
-            self.goal = min(max(self.goal, moves.scores.max()), self._question.threshold)
+            self.goal = min(max(self.goal, float(moves.scores.max())), self._question.threshold)
         return output
 
-    def _fit(self, curiosity: float, support: float, by_score_alone: bool = False) -> Guide:
-        question = self._question
+    def _fit(self, support: float, by_score_alone: bool = False) -> Guide:
         batches = [
             (moves, 1.0 if stride == self._stride else OTHER_STRIDE_TRUST)
             for moves, stride in self._batches
         ]
-        count = sum(moves.size * trust for moves, trust in batches)
-        most_samples = min(MOST_SAMPLES_FOR_CELLS, 2_000_000 // question.chain.dimension)
-        sample = Transitions.join(
-            [moves.take(slice(None, None, math.ceil(count / most_samples))) for moves, _ in batches]
-        )
-        bands = int(np.clip(count / 12, 8, self._bands))
-        partition = score_bands(sample.origin_scores, bands)
-        if not by_score_alone:
-            most_cells = 64 if question.chain.dimension == 1 else 1_000
-            cells = int(np.clip(count / MOVES_PER_CELL, 1, most_cells))
-            partition = refined(partition, sample, cells)
+        goal = self.goal if self.made_progress else math.inf
+        partition = self._partition(batches, goal, by_score_alone)
         guide = make_guide(
             partition,
-            CellModel(partition, batches, self.goal if self.made_progress else math.inf),
+            CellModel(partition, batches, goal),
             partition.locate(self._starts.states, self._starts.scores),
             self._stride,
-            question.max_steps,
-            question.patience,
-            curiosity,
+            self._question.max_steps,
+            self._question.patience,
             support,
         )
         # The value should change by less than a factor of two across a band.
-        self._bands = int(np.clip(-2.5 * math.log(guide.start_value), 40, MOST_BANDS))
+        self._bands = int(np.clip(-2.5 * math.log(guide.start_value), FEWEST_BANDS, MOST_BANDS))
+        self._path_steps = guide.path_steps
         return guide
+
+    def _partition(
+        self, batches: list[tuple[Transitions, float]], goal: float, by_score_alone: bool
+    ) -> Partition:
+        count = sum(moves.size * trust for moves, trust in batches)
+        every = math.ceil(count / min(MOST_SAMPLES_FOR_CELLS, 2_000_000 // self._dimension))
+        sample = Transitions.join([moves.take(slice(None, None, every)) for moves, _ in batches])
+        bands = int(np.clip(count / 12, 8, self._bands))
+        roots = Partition.of_bands(Bands.spanning(sample.origin_scores, bands))
+        if by_score_alone:
+            return roots
+        if self._dimension > 1 and len(np.unique(sample.signatures())) > FEW_STATES:
+            foresight = fit_foresight(sample, goal, math.ceil(self._path_steps / self._stride))
+            if foresight is not None:
+                roots = Partition.of_bands(
+                    Bands.spanning(sample.origin_scores, BANDS_BESIDE_FORESIGHT),
+                    (
+                        foresight,
+                        Bands.spanning(
+                            foresight(sample.origins, sample.origin_scores), min(bands, 96)
+                        ),
+                    ),
+                )
+        most_cells = 64 if self._dimension == 1 else 1_000
+        return refined(roots, sample, int(np.clip(count / MOVES_PER_CELL, 1, most_cells)))
 
 
 def _pace(moves: Transitions, places: Places) -> float:
@@ -149,7 +170,3 @@ def _pace(moves: Transitions, places: Places) -> float:
     by_score = passed(places.scores, moves.origin_scores, moves.scores)
     by_state = max(map(passed, places.states.T[:32], moves.origins.T, moves.ends.T))
     return math.sqrt(by_score * max(by_score, by_state)) if by_score else by_state
-
-
-def work_of(output: Arrays) -> int:
-    return int(output["work"])

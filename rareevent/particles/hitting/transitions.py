@@ -11,6 +11,11 @@ from rareevent.particles.chain import Outcomes, Stopped
 Arrays = dict[str, Any]
 
 
+def work_of(output: Arrays) -> int:
+    """The transitions that a task simulated."""
+    return int(output["work"])
+
+
 class Transitions(NamedTuple):
     """Moves of one stride each, from an origin to an end."""
 
@@ -45,6 +50,12 @@ class Transitions(NamedTuple):
     def size(self) -> int:
         return len(self.scores)
 
+    def signatures(self) -> Floats:
+        """A number for each origin, equal where the states are."""
+        factors = np.sqrt(np.arange(self.origins.shape[1]) + 2.1)
+        with np.errstate(invalid="ignore"):
+            return np.einsum("ij,j->i", self.origins, factors)
+
     def take(self, rows: Any) -> Self:
         return type(self)(*(column[rows] for column in self))
 
@@ -53,19 +64,3 @@ class Transitions(NamedTuple):
         rows = np.flatnonzero(rng.random(self.size) < chances)
         kept = self.take(rows)
         return kept._replace(counts=kept.counts / np.minimum(chances[rows], 1.0))
-
-
-def grid_codes(values: Floats, bins: int) -> Ints:
-    """Which of ``bins`` equal slices of their finite range the values fall in."""
-    finite = values[np.isfinite(values)]
-    if finite.size == 0:
-        return np.zeros(len(values), np.int64)
-    inner_edges = np.linspace(finite.min(), finite.max(), bins + 1)[1:-1]
-    return np.searchsorted(inner_edges, values)
-
-
-def evening_shares(scores: Floats) -> Floats:
-    """Shares that sum to 1: half spread evenly over the samples, half over the score's range."""
-    codes = grid_codes(scores, 64)
-    sparseness = 1 / np.bincount(codes)[codes]
-    return 0.5 * sparseness / sparseness.sum() + 0.5 / len(scores)
