@@ -18,6 +18,7 @@ Singles = NDArray[np.float32]
 Tables = NDArray[Any]
 
 BLOCK = 512
+_FEW_CLASSES = 4  # a choice among so few vectorises, where a look-up does not
 _ZERO = np.float32(0)
 _LOWEST_EXPONENT = np.float32(-87)
 _HIGHEST_EXPONENT = np.float32(60)
@@ -148,7 +149,7 @@ def class_masses(
     count = masses.shape[1]
     weights = np.empty(BLOCK, np.float32)
     # Four sets of sums, so that a run of tokens of one class does not wait on one addition.
-    sums = np.empty((4, count))
+    sums = np.empty((4, max(count, _FEW_CLASSES)))
     for index in range(len(rows)):
         row_logits, table = logits[rows[index]], tables[choice[index]]
         shift = np.float32(shifts[rows[index]])
@@ -157,8 +158,8 @@ def class_masses(
             values, classes = row_logits[first : first + BLOCK], table[first : first + BLOCK]
             for token in range(len(values)):
                 weights[token] = vector_exp(values[token] - shift)
-            if count == 2:
-                _add_two_classes(weights, classes, sums)
+            if count <= _FEW_CLASSES:
+                _add_few_classes(weights, classes, sums)
             else:
                 _add_by_class(weights, classes, sums)
         total = 0.0
@@ -170,14 +171,16 @@ def class_masses(
 
 
 @_kernel
-def _add_two_classes(weights: Singles, classes: Tables, sums: Floats) -> None:
-    first, second = _ZERO, _ZERO
+def _add_few_classes(weights: Singles, classes: Tables, sums: Floats) -> None:
+    first, second, third, fourth = _ZERO, _ZERO, _ZERO, _ZERO
     for token in range(len(classes)):
-        share = weights[token] * np.float32(np.int32(classes[token]))
-        first += _difference(weights[token], share)
-        second += share
-    sums[0, 0] += first
-    sums[0, 1] += second
+        weight, kind = weights[token], np.float32(np.int32(classes[token]))
+        first += weight * np.float32(kind == np.float32(0))
+        second += weight * np.float32(kind == np.float32(1))
+        third += weight * np.float32(kind == np.float32(2))
+        fourth += weight * np.float32(kind == np.float32(3))
+    for column, total in enumerate((first, second, third, fourth)):
+        sums[0, column] += total
 
 
 @_kernel
@@ -229,10 +232,13 @@ def add_class_bias(
 ) -> None:
     for index in range(len(rows)):
         values, classes, target = logits[rows[index]], tables[choice[index]], biased[index]
-        if len(bias) == 2:  # a choice of two vectorises; a look-up does not
-            first, second = bias[0], bias[1]
+        if len(bias) <= _FEW_CLASSES:
+            first, second = bias[0], bias[1 % len(bias)]
+            third, fourth = bias[2 % len(bias)], bias[3 % len(bias)]
             for token in range(len(values)):
-                target[token] = values[token] + (second if classes[token] else first)
+                odd = classes[token] & 1
+                low, high = (second if odd else first), (fourth if odd else third)
+                target[token] = values[token] + (high if classes[token] & 2 else low)
         else:
             for token in range(len(values)):
                 target[token] = values[token] + bias[classes[token]]

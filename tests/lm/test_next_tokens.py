@@ -77,7 +77,7 @@ def test_draws_follow_the_distribution_and_avoid_impossible_tokens(make):
         assert (uniforms <= above + 2e-6).all()
 
 
-@pytest.mark.parametrize("count", [2, 5, 300])
+@pytest.mark.parametrize("count", [2, 4, 5, 300])
 def test_class_masses_and_bias_with_a_table_for_each_row(make, count):
     rng, logits = np.random.default_rng(0), awkward_logits()
     tables, choice = rng.integers(count, size=(3, WIDTH)), np.array([2, 0, 1, 1, 2, 0])
