@@ -14,7 +14,7 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.model import Model
-from rareevent.lm.phrases.text import PhraseSet, boundaries_needed, joins_words
+from rareevent.lm.phrases.text import PhraseSet, boundaries_needed, joins_words, overlaps_itself
 from rareevent.lm.phrases.token_index import (
     GAP,
     UNDECIDED,
@@ -27,6 +27,7 @@ from rareevent.lm.phrases.token_index import (
 # What a text ends with: one of these, or the bytes of an unfinished character.
 _NOTHING, _LETTER, _GAP = b"", b"a", b" "
 _UNFINISHED_BYTES = 3  # the most that a UTF-8 character can have before its last
+_remembered = lru_cache(maxsize=2**15)  # steps recur, above all with a small vocabulary
 
 Matches = tuple[bytes, ...]
 Found = tuple[int, ...]
@@ -39,6 +40,7 @@ class State(NamedTuple):
     matches: Matches = ()  # begun in that token
     rivals: Matches = ()  # begun earlier
     won: bool = False  # one has occurred, and is the first unless a rival succeeds
+    shadowed: Found = ()  # the phrases that a rival has spelled out
 
 
 class Edges(NamedTuple):
@@ -54,7 +56,9 @@ class PhraseAutomaton:
     """The tokens that begin, continue and confirm occurrences of some phrases.
 
     With ``first_only`` all phrases are reported as phrase 0, and only from the token in which
-    the text's first occurrence begins. A *node* numbers a prefix of a phrase.
+    the text's first occurrence begins. Otherwise a search may leave out the overlaps: occurrences
+    that begin inside an earlier token's mention of the same phrase. A *node* numbers a prefix of
+    a phrase.
     """
 
     def __init__(self, index: TokenIndex, phrase_set: PhraseSet) -> None:
@@ -66,6 +70,12 @@ class PhraseAutomaton:
         self._boundaries = [boundaries_needed(phrase, whole_words) for phrase in phrases]
         self._unfinished = {
             phrase[:length] for phrase in self._ordered for length in range(len(phrase))
+        }
+        self.overlapping = np.array([overlaps_itself(phrase, whole_words) for phrase in phrases])
+        self._possible_rivals = {
+            phrase[:length]
+            for phrase, number in self._numbers.items()
+            for length in range(len(phrase) * self.overlapping[number])
         }
         prefixes = sorted(self._unfinished.union(self._ordered))
         self.nodes = {prefix: node for node, prefix in enumerate(prefixes)}
@@ -112,6 +122,7 @@ class PhraseAutomaton:
                 needed[node] = min(own.get(tail, math.inf) for tail in tails)
         return needed
 
+    @_remembered
     def read(self, text: State, token: int) -> tuple[State, Found]:
         """A whole text after one more token, and the occurrences that this confirms.
 
@@ -122,27 +133,39 @@ class PhraseAutomaton:
         before, piece = self._piece(text.before, token)
         return State(_ending(before, piece), rivals=matches), found
 
-    def root(self, text: State) -> State:
+    def root(self, text: State, *, with_overlaps: bool) -> State:
         """The state from which to seek the occurrences that begin in a text's next token."""
-        return text if self.first_only else State(text.before)
+        if self.first_only:
+            return text
+        rivals = tuple(match for match in text.rivals if match in self._possible_rivals)
+        return State(text.before, rivals=() if with_overlaps else rivals)
 
+    @_remembered
     def advance(self, state: State, token: int) -> tuple[State | None, Found]:
         """The state after ``token``, None if nothing is left open, and what was confirmed."""
         matches, found = self._step(state.before, state.matches, token)
         rivals, beaten = self._step(None, state.rivals, token)
+        if not self.first_only:
+            spelled = (
+                phrase for phrase in beaten + self.waiting(rivals) if self.overlapping[phrase]
+            )
+            shadowed = tuple(sorted({*state.shadowed, *spelled}))
+            after = State(None, matches, rivals, shadowed=shadowed) if matches else None
+            return after, tuple(phrase for phrase in found if phrase not in shadowed)
         if beaten:
             return None, ()
-        if self.first_only and (found or state.won):
+        if found or state.won:
             return (State(None, (), rivals, won=True), ()) if rivals else (None, (0,))
-        return (State(None, matches, rivals) if matches else None), found
+        return (State(None, matches, rivals) if matches else None), ()
 
     def settle(self, state: State, kind: int = GAP) -> Found:
         """What is confirmed by a token of that kind that is not special, or by the text's end."""
         found = self.waiting(state.matches, kind)
         if not self.first_only:
-            return found
+            return tuple(phrase for phrase in found if phrase not in state.shadowed)
         return (0,) if (found or state.won) and not self.waiting(state.rivals, kind) else ()
 
+    @_remembered
     def waiting(self, matches: Matches, kind: int = GAP) -> Found:
         """The whole phrases in ``matches`` that a following token of that kind confirms."""
         # An unfinished character that is never finished decodes to a mark that is no letter.
@@ -242,13 +265,13 @@ class PhraseAutomaton:
             after, found = self.advance(state, token)
             gains += [(token, phrase) for phrase in found]
             if after is not None:
-                moves.append((token, self._node(after)))
+                moves.append((token, self.node(after)))
                 found += self.settle(after)
             closings += [(token, phrase) for phrase in found]
         tables = (np.array(pairs, np.int64).reshape(-1, 2) for pairs in (moves, gains, closings))
         return Edges(*tables, special=np.array(special, np.int64))
 
-    def _node(self, state: State) -> int:
+    def node(self, state: State) -> int:
         longest = max(state.matches, key=len, default=b"")
         while longest not in self.nodes:
             longest = longest[:-1]

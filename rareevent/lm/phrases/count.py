@@ -18,7 +18,7 @@ from rareevent.lm.prefixes import Prefixes
 
 Spellings = Literal["all", "canonical"]
 
-_GROUP = 128  # phrases that are searched together; it bounds the caches held at once
+GROUP = 128  # phrases that are searched together; it bounds the caches held at once
 
 
 class Count(Observable):
@@ -110,7 +110,7 @@ class _SearchTracker(Tracker):
         self._phrase_set, self._prefixes, self._max_tokens = phrase_set, prefixes, max_tokens
         # In sorted order, phrases that begin alike share a group and so their first lookaheads.
         order = sorted(range(phrase_set.columns), key=phrase_set.phrases.__getitem__)
-        self._groups = [order[first : first + _GROUP] for first in range(0, len(order), _GROUP)]
+        self._groups = [order[first : first + GROUP] for first in range(0, len(order), GROUP)]
         self._searches: list[Search] = []
 
     def increment(self, step: Step, tokens: Ints) -> None:

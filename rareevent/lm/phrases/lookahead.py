@@ -6,12 +6,13 @@ pilot. The chances are fixed before the draws that use them, so any setting is u
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.next_tokens import NextTokens
-from rareevent.lm.phrases.automaton import PhraseAutomaton
+from rareevent.lm.phrases.automaton import Matches, PhraseAutomaton, State
 from rareevent.lm.phrases.branching import Branching, advance, branch
 from rareevent.lm.phrases.frontier import (
     Frontier,
@@ -22,6 +23,7 @@ from rareevent.lm.phrases.frontier import (
     read_in_chunks,
     roulette,
 )
+from rareevent.lm.prefixes import Prefixes
 
 _LEAST_VISITS = 16  # of a node through which a whole phrase passes
 _SCOUT_SHARE = 0.02  # of the roots' own cost
@@ -64,6 +66,17 @@ class Lookahead:
         self._roots += len(roots)
         self._frontier.add(roots, branching.moves)
         self._frontier.compact(self._nodes, self._visits, self._rng)
+
+    def resume(self, prefixes: Prefixes, matches: list[Matches]) -> None:
+        """Take in matches that are already under way, a tuple for each owner's prefix."""
+        has_room = prefixes.lengths < self._max_tokens
+        owners = np.flatnonzero(has_room & np.array(list(map(bool, matches)), bool))
+        states = [State(None, matches[owner]) for owner in owners]
+        rows = Rows.roots(prefixes.select(owners), states, owners, np.zeros(len(owners)))
+        rows = replace(rows, nodes=np.array(list(map(self._automaton.node, states)), np.int64))
+        self.spent += len(rows)
+        for chunk, next_tokens in read_in_chunks(rows, self._max_tokens):
+            self.open(chunk, next_tokens)
 
     def finish(self, allowance: float = np.inf) -> None:
         """Search on from all the roots with at most ``allowance`` rows, 2 x max_tokens or more."""

@@ -11,15 +11,12 @@ from rareevent.arguments import as_count
 from rareevent.arrays import Bools, Floats
 from rareevent.control_variates import ENOUGH_HITS, cross_fit
 from rareevent.estimate import Estimate
+from rareevent.heavy_tails import allow_for_unseen_terms
 from rareevent.lm.budgeting import Batch, joined, spend_in_batches
 from rareevent.lm.completions import Completions
-from rareevent.lm.decoding import decode
 from rareevent.lm.model import Model, check_model
-from rareevent.lm.network import padded
-from rareevent.lm.phrases.contexts import ContextSplitter
-from rareevent.lm.phrases.count import Count
-from rareevent.lm.phrases.search import LEAST_ALLOWANCE, Search
-from rareevent.lm.phrases.text import PhraseSet
+from rareevent.lm.phrases.batches import allowance, first_occurrence_batch, repeats_batch
+from rareevent.lm.phrases.count import GROUP, Count
 from rareevent.lm.prefixes import Prefixes
 from rareevent.lm.prompts import Prompts
 from rareevent.lm.summaries import Expectation
@@ -27,10 +24,9 @@ from rareevent.lm.tails.results import Example, draw_examples
 from rareevent.run import PathLike, Run, Seed
 from rareevent.status import Status
 
-_COST_OF_A_SAMPLE = 3  # at most, in plain completions: itself, its clones and its lookahead
-_CLONE_SHARE = 0.8  # of the plain completions' cost
+_MOST_REPEATS = 8
 _FEWEST_SAMPLES = 4
-_FEWEST_EFFECTIVE_SAMPLES = 5
+_LARGEST_ERROR = 0.7  # reached when one or two samples hold the estimate
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -44,6 +40,12 @@ class PhraseProbability(Expectation):
         return "\n".join([super().summary(), *shown])
 
 
+def suits_lookahead(count: Count, at_least: float) -> bool:
+    """Whether ``phrase_probability`` takes this event. Many repeats are a loop, not a phrase."""
+    most = _MOST_REPEATS if len(count.phrases) <= GROUP else 1
+    return 0 < at_least <= most
+
+
 def phrase_probability(
     model: Model,
     prompt: Prompts,
@@ -51,26 +53,35 @@ def phrase_probability(
     *,
     max_tokens: int,
     budget: int,
+    at_least: float = 1,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
 ) -> PhraseProbability:
-    """Estimate the probability that a completion holds one of ``count``'s phrases.
+    """Estimate the probability that a completion holds ``at_least`` of ``count``'s phrases.
 
     Each prefix of each sample adds the chance that the first occurrence begins there: the
     lookahead potential of arXiv 2610.11399, section 4.2, taken over all spellings. Samples that
-    drift toward the phrase's subject are cloned. Each sample's term is unbiased. The error bar
-    assumes that contexts too rare to be met do not hold much of the probability.
+    drift toward the phrase's subject are cloned. For several occurrences, the texts that the
+    lookahead finds are resampled and searched in turn. Each sample's term is unbiased. The error
+    bar assumes that contexts too rare to be met do not hold much of the probability.
     """
     check_model("the model", model)
     max_tokens, budget = as_count("max_tokens", max_tokens), as_count("budget", budget)
+    if not suits_lookahead(count, at_least):
+        raise ValueError(f"lookahead cannot find {at_least} occurrences; use lm.probability")
+    at_least = math.ceil(at_least)
     start = model.start(prompt, max_tokens)
     if len(start) != 1:
         raise ValueError(f"a probability is estimated for one prompt at a time, got {len(start)}")
-    least = start.prompt_work + _allowance(_FEWEST_SAMPLES, max_tokens)
+    least = start.prompt_work + allowance(_FEWEST_SAMPLES, at_least, max_tokens)
     as_count(f"with max_tokens={max_tokens}, budget", budget, at_least=least)
-    settings = {"model": model, "prompt": prompt, "observable": count, "threshold": 1.0}
+    settings = {"model": model, "prompt": prompt, "observable": count, "threshold": at_least}
+    task = partial(first_occurrence_batch, count, max_tokens)
+    if at_least > 1:
+        task = partial(repeats_batch, count, at_least, max_tokens)
+    batch_cost = allowance(0, at_least, max_tokens)
     with Run(
         "lm.probability",
         settings | {"max_tokens": max_tokens, "budget": budget},
@@ -82,54 +93,20 @@ def phrase_probability(
         unit="tokens",
     ) as run:
         batches = spend_in_batches(
-            partial(_search_batch, count, max_tokens),
+            task,
             start,
             max_tokens,
             run,
             budget - start.prompt_work,
-            row_cost=_COST_OF_A_SAMPLE * max_tokens,
-            batch_cost=_allowance(0, max_tokens),
+            row_cost=allowance(1, at_least, max_tokens) - batch_cost,
+            batch_cost=batch_cost,
         )
-        result = _summarise(joined(batches), start, count, run.generator())
+        result = _summarise(joined(batches), start, count, at_least, run.generator())
     return dataclasses.replace(result, provenance=run.provenance)
 
 
-def _allowance(samples: int, max_tokens: int) -> int:
-    return (_COST_OF_A_SAMPLE * samples + LEAST_ALLOWANCE) * max_tokens
-
-
-def _search_batch(
-    count: Count, max_tokens: int, prefixes: Prefixes, rng: np.random.Generator
-) -> Batch:
-    prefixes, samples = prefixes.metered(), len(prefixes)
-    phrase_set = PhraseSet(count.phrases, count.whole_words, first_only=True)
-    search = Search(phrase_set, prefixes, max_tokens, rng)
-    clone_allowance = _CLONE_SHARE * samples * max_tokens
-    splitter = ContextSplitter(search, prefixes.model, count.phrases, max_tokens, clone_allowance)
-    completions = decode(prefixes, max_tokens, rng, [splitter])
-    # Equal rows are read once, but are charged in full so that the run ends.
-    drawn = splitter.rows_read
-    hits = phrase_set.counts(completions.texts)
-    terms, log_scales = search.finish(hits, _allowance(samples, max_tokens) - drawn)
-    rows = np.flatnonzero(hits)
-    examples = search.examples or list(
-        zip(completions.tokens[rows], search.log_weights[rows], strict=True)
-    )
-    return {
-        "terms": terms[:, 0],
-        "log_scales": np.repeat(log_scales if terms.any() else -np.inf, samples),
-        "hits": hits[:samples, 0] > 0,
-        "lengths": completions.lengths[:samples],
-        "stopped": completions.stopped[:samples],
-        "example_tokens": padded([np.asarray(tokens) for tokens, _ in examples], max_tokens),
-        "example_log_weights": np.array([log_weight for _, log_weight in examples]),
-        "work": np.asarray(prefixes.meter.tokens),
-        "charge": np.asarray(max(drawn + search.spent, prefixes.meter.tokens)),
-    }
-
-
 def _summarise(
-    batch: Batch, start: Prefixes, count: Count, rng: np.random.Generator
+    batch: Batch, start: Prefixes, count: Count, at_least: int, rng: np.random.Generator
 ) -> PhraseProbability:
     hits = batch["hits"]
     plain = Estimate.from_hits(hits.sum(), len(hits), work_unit="tokens")
@@ -141,7 +118,7 @@ def _summarise(
     work = int(batch["work"].sum()) + start.prompt_work
     return PhraseProbability(
         **estimate.estimate_fields() | {"work": work, "work_unit": "tokens"},
-        name=f"P({count.name} >= 1)",
+        name=f"P({count.name} >= {at_least})",
         plain=plain,
         variance_ratio=ratio,
         coefficient=coefficient,
@@ -174,13 +151,12 @@ def _estimate(
     estimate = Estimate.from_samples(terms, log_scale=log_scale, quantity="probability")
     if not estimate.scaled_value > 0 or estimate.value > 1:
         return plain, 0.0
-    # Terms that all agree leave room for one unseen sample that does not.
-    error = math.hypot(estimate.scaled_error, estimate.scaled_value / len(terms))
-    estimate = dataclasses.replace(estimate, scaled_error=error)
-    if estimate.relative_error**-2 < _FEWEST_EFFECTIVE_SAMPLES:
+    is_dominated = estimate.relative_error > _LARGEST_ERROR
+    estimate = allow_for_unseen_terms(estimate, terms)
+    if is_dominated:
         estimate = estimate.unreliable(
             Status.HEAVY_TAILED_WEIGHTS,
-            "A few contexts hold most of the estimate, and rarer ones may hold more; "
+            "One or two contexts hold most of the estimate, and rarer ones may hold more; "
             "raise the budget.",
             log_bounds=(-math.inf, plain.log_confidence_interval()[1]),
         )

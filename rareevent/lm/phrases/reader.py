@@ -3,7 +3,8 @@
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.lm.phrases.automaton import PhraseAutomaton, State
+from rareevent.lm.network import PAD
+from rareevent.lm.phrases.automaton import Matches, PhraseAutomaton, State
 from rareevent.lm.phrases.frontier import Rows
 from rareevent.lm.prefixes import Prefixes
 
@@ -23,6 +24,14 @@ class Reader:
         self._confirmed = np.zeros((rows, automaton.columns))
         self.first_mentions = np.full((rows, automaton.columns), NEVER)  # token positions
 
+    @classmethod
+    def of(cls, automaton: PhraseAutomaton, prefixes: Prefixes) -> "Reader":
+        """A reader that has read these prefixes."""
+        reader = cls(automaton, len(prefixes), prefixes.model.is_stop)
+        rows, positions = np.nonzero(prefixes.tokens != PAD)
+        reader.read(rows, positions, prefixes.tokens[rows, positions])
+        return reader
+
     def read(self, rows: Ints, positions: Ints, tokens: Ints) -> None:
         automaton, visible = self._automaton, ~self._is_stop[tokens]
         for row, position, token in np.column_stack([rows, positions, tokens])[visible].tolist():
@@ -32,13 +41,6 @@ class Reader:
             for column in self._columns(found + automaton.waiting(self._states[row].rivals)):
                 self.first_mentions[row, column] = min(self.first_mentions[row, column], position)
 
-    def catch_up(self, prefixes: Prefixes) -> None:
-        """Read whole prefixes, as a new reader."""
-        rows, positions = np.nonzero(
-            np.arange(prefixes.tokens.shape[1]) < prefixes.lengths[:, None]
-        )
-        self.read(rows, positions, prefixes.tokens[rows, positions])
-
     def counts(self) -> Floats:
         """``(rows, columns)``, if every text ended here."""
         counts = self._confirmed.copy()
@@ -47,11 +49,19 @@ class Reader:
                 counts[row, column] += 1
         return np.minimum(counts, 1) if self._automaton.first_only else counts
 
-    def roots(self, prefixes: Prefixes, rows: Ints, log_weights: Floats) -> Rows:
+    def open_matches(self) -> list[Matches]:
+        return [state.rivals for state in self._states]
+
+    def roots(
+        self, prefixes: Prefixes, rows: Ints, log_weights: Floats, *, with_overlaps: bool
+    ) -> Rows:
         """The rows as roots of a search. One that has had its first occurrence has no weight."""
         if self._automaton.first_only:
             log_weights = np.where(self._confirmed[rows, 0] > 0, -np.inf, log_weights)
-        states = [self._automaton.root(self._states[row]) for row in rows.tolist()]
+        states = [
+            self._automaton.root(self._states[row], with_overlaps=with_overlaps)
+            for row in rows.tolist()
+        ]
         return Rows.roots(prefixes, states, rows, log_weights)
 
     def select(self, rows: Ints) -> None:

@@ -47,15 +47,17 @@ class Search:
         self.families = np.arange(len(prefixes))
         self.log_weights = np.zeros(len(prefixes))
         self.spent = 0  # rows that ``finish`` put through the model
-        self.examples: list[tuple[list[int], float]] = []  # of rare phrases, with log weights
-        self._reader = Reader(automaton, len(prefixes), prefixes.model.is_stop)
+        self.examples: list[tuple[Ints, float]] = []  # of rare phrases, with log weights
+        self._reader = Reader.of(automaton, prefixes)
         self._lookahead = Lookahead(automaton, max_tokens, self._collect, rng, crowd=crowd)
         # Occurrences that begin up to the first mention, and after it.
         self._log_gains = np.full((2, len(prefixes), automaton.columns), -np.inf)
         self._mentions = Frontier()
 
     def observe(self, step: Step, tokens: Ints) -> None:
-        roots = self._reader.roots(step.prefixes.bare(), step.rows, self.log_weights[step.rows])
+        roots = self._reader.roots(
+            step.prefixes.bare(), step.rows, self.log_weights[step.rows], with_overlaps=False
+        )
         self._lookahead.open(roots, step.next)
         self._reader.read(step.rows, step.prefixes.lengths, tokens)
 
@@ -75,6 +77,8 @@ class Search:
         # Only the other samples choose a sample's route, so that the choice biases nothing.
         own = mentioned[: self._samples]
         is_rare = own.sum(axis=0) - own < _COMMON_MENTIONS
+        if not self._automaton.first_only:
+            is_rare |= self._automaton.overlapping  # only sequels count overlaps
         early, late = self._log_gains
         log_gains = np.logaddexp(early, np.where(is_rare, -np.inf, late))
         misread = (counts - self._reader.counts()) * ~(mentioned & is_rare[self.families])

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rareevent.arrays import Floats, Ints
-from rareevent.lm.phrases.automaton import PhraseAutomaton
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.lm.completions import Completions
+from rareevent.lm.phrases.automaton import Matches, PhraseAutomaton, State
 from rareevent.lm.phrases.branching import Branching
 from rareevent.lm.phrases.frontier import Rows, read_in_chunks
 from rareevent.lm.phrases.lookahead import Lookahead
 from rareevent.lm.phrases.reader import Reader
+from rareevent.lm.prefixes import Prefixes
 
 _EFFORT = 0.25  # sequels hold a small part of a count
 
@@ -23,7 +25,7 @@ class Sequels(NamedTuple):
     # In units of the mention's weight: the occurrences that begin after it, plus its text's true
     # count less the automaton's.
     additions: Floats
-    examples: list[tuple[list[int], float]]  # whole texts that hold the phrase, with log weights
+    examples: list[tuple[Ints, float]]  # whole texts that hold the phrase, with log weights
     spent: int  # rows put through the model
 
 
@@ -37,13 +39,13 @@ def follow_mentions(
 ) -> Sequels:
     """Draw on from mentions, whose ``nodes`` are their columns."""
     columns, everyone = mentions.nodes, np.arange(len(mentions))
-    model = mentions.prefixes.model
-    reader = Reader(automaton, len(mentions), model.is_stop)
-    reader.catch_up(mentions.prefixes)
+    reader = Reader.of(automaton, mentions.prefixes)
     is_first = reader.first_mentions[everyone, columns] == mentions.prefixes.lengths - 1
-    # Occurrences that end in one token each give a mention, and share its sequel.
-    shares = is_first / np.maximum(reader.counts()[everyone, columns], 1)
-    later = np.zeros(len(mentions))
+    overlaps = [_overlaps(automaton, mentions, row, max_tokens) for row in everyone]
+    later = np.array([overlap.settled for overlap in overlaps], np.float64)
+    # Occurrences that span the same tokens each give a mention, and share its sequel.
+    twins = reader.counts()[everyone, columns] - [overlap.spelled for overlap in overlaps]
+    shares = is_first / np.maximum(twins, 1)
 
     def collect(rows: Rows, branching: Branching) -> None:
         gains = branching.gains
@@ -52,46 +54,71 @@ def follow_mentions(
     lookahead = Lookahead(
         automaton, max_tokens, collect, rng, crowd=crowd, effort=_EFFORT, focus=columns
     )
-    spelled, drawn = _draw_on(
-        mentions, np.flatnonzero(is_first), reader, lookahead, max_tokens, rng
-    )
+    lookahead.resume(mentions.prefixes, [overlap.under_way for overlap in overlaps])
+    ends, drawn = draw_on(mentions.prefixes, is_first, reader, max_tokens, rng, lookahead)
     lookahead.finish(allowance - drawn)
-    texts = model.vocabulary.decode(spelled)
+    texts = Completions.of(ends, ends.tokens).texts
     true = np.array(list(map(automaton.phrase_set.count, texts, columns.tolist())))
     misread = true - reader.counts()[everyone, columns]
-    examples = [(spelled[row], mentions.log_weights[row]) for row in np.flatnonzero(shares * true)]
+    examples = [
+        (ends.tokens[row, :max_tokens], mentions.log_weights[row])
+        for row in np.flatnonzero(shares * true)
+    ]
     return Sequels(shares * (later + misread), examples, drawn + lookahead.spent)
 
 
-def _draw_on(
-    mentions: Rows,
-    chosen: Ints,
+class _Overlaps(NamedTuple):
+    """The occurrences that begin inside a mention, in a later token than it does."""
+
+    spelled: int = 0  # in full, by the mention's last token
+    settled: int = 0  # for certain
+    under_way: Matches = ()
+
+
+def _overlaps(automaton: PhraseAutomaton, mentions: Rows, row: int, max_tokens: int) -> _Overlaps:
+    phrase, length = mentions.nodes[row], mentions.prefixes.lengths[row]
+    if automaton.first_only or not automaton.overlapping[phrase]:
+        return _Overlaps()
+    text, confirmed = State(), 0
+    for position, token in enumerate(mentions.prefixes.tokens[row, :length].tolist()):
+        text, found = automaton.read(text, token)
+        confirmed += found.count(phrase)
+        if position == mentions.starts[row]:
+            text, confirmed = State(text.before), 0
+    spelled = confirmed + automaton.waiting(text.rivals).count(phrase)
+    return _Overlaps(spelled, spelled if length == max_tokens else confirmed, text.rivals)
+
+
+def draw_on(
+    prefixes: Prefixes,
+    chosen: Bools,
     reader: Reader,
-    lookahead: Lookahead,
     max_tokens: int,
     rng: np.random.Generator,
-) -> tuple[list[list[int]], int]:
-    """Draw the chosen rows, of any lengths, to their ends: all texts' tokens, and the work."""
-    prefixes, is_stop, work = mentions.prefixes, mentions.prefixes.model.is_stop, 0
-    spelled = [
-        row[:end] for row, end in zip(prefixes.tokens.tolist(), prefixes.lengths, strict=True)
-    ]
-    live = chosen[prefixes.lengths[chosen] < max_tokens]
-    prefixes = prefixes.select(live)
-    while len(live):
-        work += len(live)
-        grown = []
-        for roots, next_tokens in read_in_chunks(
-            reader.roots(prefixes, live, np.zeros(len(live))), max_tokens
-        ):
-            lookahead.open(roots, next_tokens)
+    lookahead: Lookahead | None = None,
+    goal: float = np.inf,
+) -> tuple[Prefixes, int]:
+    """Continue the chosen rows, of any lengths, until they end or their count reaches ``goal``.
+
+    Returns all the rows, and how many were put through the model.
+    """
+    is_stop, rows, work = prefixes.model.is_stop, np.arange(len(prefixes)), 0
+    finished: list[tuple[Prefixes, Ints]] = []
+    while len(rows):
+        stopped = is_stop[prefixes.last_tokens] & (prefixes.lengths > 0)
+        going = chosen[rows] & ~stopped & (prefixes.lengths < max_tokens)
+        if goal < np.inf:
+            going &= reader.counts().sum(axis=1)[rows] < goal
+        finished.append((prefixes.select(~going), rows[~going]))
+        prefixes, rows, grown = prefixes.select(going), rows[going], []
+        work += np.count_nonzero(prefixes.lengths)
+        live = reader.roots(prefixes, rows, np.zeros(len(rows)), with_overlaps=True)
+        for roots, next_tokens in read_in_chunks(live, max_tokens):
+            if lookahead is not None:
+                lookahead.open(roots, next_tokens)
             tokens = next_tokens.draw(rng.random(len(roots)))
             reader.read(roots.owners, roots.starts, tokens)
             grown.append(roots.prefixes.extend(tokens))
-        prefixes = prefixes.concatenate(grown)
-        visible = ~is_stop[prefixes.last_tokens]
-        for row, token in zip(live[visible], prefixes.last_tokens[visible].tolist(), strict=True):
-            spelled[row].append(token)
-        going = visible & (prefixes.lengths < max_tokens)
-        prefixes, live = prefixes.select(going), live[going]
-    return spelled, work
+        prefixes = Prefixes.concatenate(grown or [prefixes])
+    parts, places = zip(*finished, (prefixes, rows), strict=True)
+    return Prefixes.concatenate(parts).select(np.argsort(np.concatenate(places))), int(work)

@@ -57,6 +57,15 @@ def count_phrase(text: str, phrase: str, whole_words: bool) -> int:
     return count
 
 
+def overlaps_itself(phrase: str, whole_words: bool) -> bool:
+    """Whether one occurrence can begin inside the characters of another."""
+    bounded = boundaries_needed(phrase, whole_words)[0]
+    return any(
+        phrase.startswith(phrase[offset:]) and not (bounded and joins_words(phrase[offset - 1]))
+        for offset in range(1, len(phrase))
+    )
+
+
 @dataclass(frozen=True)
 class PhraseSet:
     """Phrases, each counted in a column of its own; with ``first_only``, whether any occurs."""
