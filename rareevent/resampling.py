@@ -53,7 +53,8 @@ def offspring_ends(
     whole, fractions, left = _whole_copies(weights, total, count)
     if left == 0:
         return whole
-    return whole + _multinomial_ends(fractions, left, standard_exponentials(left + _PADDING, rng))
+    positions = standard_exponentials(left + _PADDING, rng)
+    return whole + _multinomial_ends(fractions, float(left), positions)
 
 
 @njit(cache=True, nogil=True)
@@ -120,7 +121,8 @@ def _multinomial_ends(weights: Floats, total: float, positions: Floats) -> Slots
     for slot in range(count + 1):
         span += positions[slot]
         positions[slot] = span
-    positions[count:] = np.inf
+    for slot in range(count, count + _PADDING):
+        positions[slot] = np.inf
     # below[k] positions lie under k, and about one more under k + 1.
     below = np.zeros(int(span) + 3, np.uint32)
     for slot in range(count):

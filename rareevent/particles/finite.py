@@ -113,19 +113,24 @@ def _eliminate(band: Floats, exits: Floats) -> Floats:
     size, reach = len(band), band.shape[1] // 2
     for state in range(size):
         width = min(reach, size - 1 - state)
-        onward = band[state, reach + 1 : reach + 1 + width]
-        leaving = onward.sum() + exits[state].sum()
+        onward, ends = band[state, reach + 1 :], exits[state]
+        leaving = ends[0] + ends[1] + ends[2]
+        for step in range(width):
+            leaving += onward[step]
         if leaving == 0:
-            exits[state, CEMETERY] = leaving = 1.0
-        onward /= leaving
-        exits[state] /= leaving
+            ends[CEMETERY] = leaving = 1.0
+        for step in range(width):
+            onward[step] /= leaving
+        for outcome in range(3):
+            ends[outcome] /= leaving
         for gap in range(1, width + 1):
             row = band[state + gap, reach - gap :]
-            if (entering := row[0]) > 0:
+            entering = row[0]
+            if entering > 0:
                 for step in range(width):
                     row[step + 1] += entering * onward[step]
                 for outcome in range(3):
-                    exits[state + gap, outcome] += entering * exits[state, outcome]
+                    exits[state + gap, outcome] += entering * ends[outcome]
     for state in range(size - 1, -1, -1):
         for gap in range(1, min(reach, size - 1 - state) + 1):
             for outcome in range(3):

@@ -4,6 +4,7 @@
 models and as native code for compiled ones, and one seed gives the same particles either way.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from rareevent.resampling import Slots, ancestors_of, offspring_ends
 States = NDArray[Any]
 Transition = Callable[[int, States, np.random.Generator], States]
 LogPotential = Callable[[int, States, States], Floats]
+
+_GENERATOR = typeof(np.random.default_rng(0))
 
 
 class Population(NamedTuple):
@@ -88,25 +91,34 @@ _native_advance = njit(cache=True, nogil=True)(advance)
 
 
 def compiled_advance(
-    transition: Transition, log_potential: LogPotential, arguments: tuple[Any, ...]
+    transition: Transition, log_potential: LogPotential, states: States
 ) -> Callable[..., Population] | None:
-    """``advance`` as native code, if both functions have been compiled for these very states.
-
-    The functions enter by their signatures, so one build, cached on disk, serves every model
-    with the same type of state.
-    """
-    if not (hasattr(transition, "overloads") and hasattr(log_potential, "overloads")):
+    """``advance`` as native code, if both functions have been compiled for these very states."""
+    compiled = [getattr(each, "nopython_signatures", ()) for each in (transition, log_potential)]
+    if not all(compiled) or states.dtype.hasobject:
         return None
-    rest = tuple(typeof(argument) for argument in arguments)
-    states, generator = rest[0][0], rest[-1]
-    wanted = (
-        states(types.int64, states, generator),
-        types.float64[::1](types.int64, states, states),
+    state_type = typeof(states)
+    wanted = _signatures(state_type)
+    if all(signature in known for signature, known in zip(wanted, compiled, strict=True)):
+        return _built_for(state_type)
+    return None
+
+
+def _signatures(states: Any) -> tuple[Any, Any]:
+    return states(types.int64, states, _GENERATOR), types.float64[::1](types.int64, states, states)
+
+
+@functools.cache
+def _built_for(states: Any) -> Callable[..., Population]:
+    """The functions enter by signature, so one build, cached on disk, serves every such model."""
+    floats, slots, number, whole = types.float64[::1], types.uint32[::1], types.float64, types.int64
+    fields = (states, floats, floats, number, number, slots, slots, whole)
+    population = types.NamedTuple(fields, Population)
+    trace = types.NamedTuple((floats, floats, types.boolean[::1]), Trace)
+    functions = map(types.FunctionType, _signatures(states))
+    return _native_advance.compile(
+        (*functions, population, trace, whole, whole, number, _GENERATOR)
     )
-    for function, signature in zip((transition, log_potential), wanted, strict=True):
-        if signature not in function.nopython_signatures:
-            return None
-    return _native_advance.compile((*map(types.FunctionType, wanted), *rest))
 
 
 @njit(cache=True, nogil=True)

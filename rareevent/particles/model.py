@@ -104,8 +104,9 @@ def simulate(
         warm = population.steps_done >= 2
         stop = min(population.steps_done + (stride if warm else min(stride, 2)), model.steps)
         arguments = (population, trace, stop, scheme, smallest_size, rng)
-        if warm and (native := compiled_advance(model.transition, model.log_potential, arguments)):
-            population = native(model.transition, model.log_potential, *arguments)
+        functions = model.transition, model.log_potential
+        if warm and (native := compiled_advance(*functions, population.states)):
+            population = native(*functions, *arguments)
         else:
             population = advance(*_checked_functions(model), *arguments)
         _refuse_bad_weights(population)

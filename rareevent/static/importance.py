@@ -107,10 +107,11 @@ def production(
     self_normalized: bool = False,
 ) -> ImportanceEstimate:
     """The estimate from fresh draws of a frozen, admissible proposal."""
-    space = None if scouts == 0 else normal_map(event.inputs)
     if scouts is None:
         scouts = 0 if samples < 200 else min(max(samples // 100, 10), 256)
-    scouts = as_count("scouts", scouts, at_least=0, at_most=samples - 1) if space else 0
+    scouts = as_count("scouts", scouts, at_least=0, at_most=samples - 1)
+    space = normal_map(event.inputs) if scouts else None
+    scouts = 0 if space is None else scouts
     draws, rng = samples - scouts, run.generator()
     region = checker if isinstance(checker, Region) else None
     sizes = event.batch_sizes(draws)
@@ -118,7 +119,9 @@ def production(
     tasks = [(*shared, size, run.generator()) for size in sizes]
     batches = run.map(_weigh_batch, tasks, work=lambda batch: batch["calls"])
     log_weights = np.concatenate([batch["log_weights"] for batch in batches])
-    if self_normalized:
+    if all(batch["unweighted"] for batch in batches):
+        estimate = Estimate.from_hits(len(log_weights), draws)
+    elif self_normalized:
         misses = np.concatenate([batch["miss_log_weights"] for batch in batches])
         estimate = self_normalized_estimate(log_weights, misses, draws)
     else:
@@ -140,7 +143,7 @@ def production(
         largest_log_weights=np.sort(log_weights)[: -_KEPT_WEIGHTS - 1 : -1].copy(),
         event_samples=_pooled_hits(batches, rng),
     )
-    if space is None or not (scouts and result.reliable):
+    if space is None or not result.reliable:
         return result
     return _scouted(result, run, event, proposal, space, scouts)
 
@@ -200,6 +203,7 @@ def _weigh_batch(
     misses = batch["log_weights"][~hit & keep_misses]
     return {
         "calls": len(hit),
+        "unweighted": len(hit) == count and not batch["log_weights"].any(),
         "log_weights": log_weights,
         "miss_log_weights": misses,
         "hits": values,

@@ -33,7 +33,7 @@ def ordinary_estimate(hit_logs: Floats, draws: int, is_ideal: bool) -> Estimate:
                 log_scale=log_weight,
                 quantity="probability",
             )
-        if log_weight == 0 or hits >= _FEWEST_EFFECTIVE:
+        if hits >= _FEWEST_EFFECTIVE:
             slack = (log_weight, log_weight + _ROUNDING) if hits == draws else None
             return Estimate.from_hits(hits, draws, log_scale=log_weight, log_bounds=slack)
     estimate = Estimate.from_log_samples(np.append(hit_logs, np.full(draws - hits, -np.inf)))

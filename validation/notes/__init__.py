@@ -1,0 +1,1 @@
+"""Each theorem of importance sampling and splitting, checked against its closed form."""
