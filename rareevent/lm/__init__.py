@@ -16,8 +16,9 @@ from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
 from rareevent.lm.model import Model
 from rareevent.lm.observables import Batched, Observable, Tracker
 from rareevent.lm.paths.estimator import PathHistogram, path_sampling
-from rareevent.lm.phrases.count import Count
+from rareevent.lm.phrases.count import Count, EachCount
 from rareevent.lm.phrases.mention import PhraseProbability
+from rareevent.lm.phrases.ngrams import NgramStatistics, ngram_statistics
 from rareevent.lm.potentials import (
     ObservedPrefixPotential,
     OraclePotential,
@@ -42,6 +43,7 @@ __all__ = [
     "Batched",
     "Brier",
     "Count",
+    "EachCount",
     "Entropy",
     "EstimatorComparison",
     "Example",
@@ -50,6 +52,7 @@ __all__ = [
     "GradientVariance",
     "LogProbability",
     "Model",
+    "NgramStatistics",
     "Observable",
     "ObservedPrefixPotential",
     "OraclePotential",
@@ -73,6 +76,7 @@ __all__ = [
     "expectation",
     "gradient_variance",
     "load",
+    "ngram_statistics",
     "path_sampling",
     "probability",
     "sequence_loss",
