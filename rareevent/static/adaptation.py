@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from rareevent.arrays import Floats
 from rareevent.static.blend import Blend
 from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.exploration import Exploration
-from rareevent.static.fitting import Cloud, fit_sparingly
+from rareevent.static.fitting import Cloud, fit_alike, fit_sparingly
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.question import Question
 from rareevent.static.refitting import first_clusters, refit
@@ -22,6 +22,7 @@ from rareevent.weights import LogWeights
 _ROUND_SHARE = 0.05
 _ADAPTATION_END = 0.72
 _MOST_BIRTHS = 4
+_LEAST_HITS = 15
 _GOOD_SECOND_MOMENT = 7.0  # below which there is no need for more rivals
 
 
@@ -63,12 +64,15 @@ def adapt(
         if not len(last.points):
             blend = dataclasses.replace(blend, clusters=blend.twins)
             continue
-        blend = blend.reweighted(last.points, last.log_terms + last.log_payoffs)
+        blend = blend.reweighted(
+            last.points, last.log_terms + last.log_payoffs, last.effective_size
+        )
         if last.second_moment < _GOOD_SECOND_MOMENT:
             blend = blend.without_losers()
         points, log_terms = _pool(rounds)
         blend = dataclasses.replace(blend, clusters=refit(blend.clusters, points, log_terms, rng))
-        if blend.overall is not None or last.second_moment > _GOOD_SECOND_MOMENT:
+        wants_rivals = blend.overall is not None or last.second_moment > _GOOD_SECOND_MOMENT
+        if wants_rivals and len(points) >= _LEAST_HITS:
             kept = None if last.second_moment > _GOOD_SECOND_MOMENT else blend.tilts
             blend = _with_rivals(blend, Cloud.tempered(points, log_terms), exploration, kept)
         if newborn := _births(question, exploration, blend, last, limit):
@@ -84,8 +88,13 @@ def adapt(
 
 
 def _first_blend(exploration: Exploration) -> Blend:
-    blend = Blend(first_clusters(exploration))
-    hits = exploration.climbed if len(exploration.climbed) else exploration.fitted_strays
+    # Between the design points of an unfinished search lie others, which only the twins reach.
+    blend = Blend.starting(
+        first_clusters(exploration), 0.15 if exploration.atlas.exhausted else 0.5
+    )
+    hits = exploration.climbed
+    if 2 * exploration.atlas.explains(hits).sum() <= len(hits):
+        hits = np.vstack([hits, exploration.fitted_strays])
     if len(hits) < 20:
         return blend
     blend = _with_rivals(blend, Cloud.from_chains(hits), exploration, None)
@@ -101,13 +110,16 @@ def _with_rivals(
     blend: Blend, cloud: Cloud, exploration: Exploration, kept: Collection[str] | None
 ) -> Blend:
     """Fit the rivals to all the hits: the tilts named in ``kept``, or every one."""
-    fitters = {"coordinates": CoordinateTilt.fit, "radius": RadialTilt.fit}
-    tilts: dict[str, Part] = {
-        name: fit(cloud)
-        for name, fit in fitters.items()
-        if cloud.size > 3 and (kept is None or name in kept)
+    fitters: dict[str, Callable[[Cloud], Part]] = {
+        "coordinates": CoordinateTilt.fit,
+        "radius": RadialTilt.fit,
     }
-    overall = fit_sparingly(cloud, None, exploration.atlas.ridge_span)
+    if cloud.points.shape[1] > 4:
+        fitters["alike"] = fit_alike
+    tilts: dict[str, Part] = {
+        name: fit(cloud) for name, fit in fitters.items() if kept is None or name in kept
+    }
+    overall = fit_sparingly(cloud, None, exploration.atlas.span)
     return blend.with_rivals(overall, tilts, 1e-3)
 
 
@@ -119,7 +131,7 @@ def _pilot_proposal(blend: Blend) -> Mixture[Part]:
     )
     blend = dataclasses.replace(blend, clusters=clusters)
     if blend.overall is not None:
-        blend = blend.with_rivals(blend.overall, blend.tilts, 0.15)
+        blend = blend.with_rivals(blend.overall, blend.tilts, 0.12)
     return blend.proposal()
 
 
@@ -161,8 +173,9 @@ def _births(
     atlas = exploration.atlas
     if not len(atlas.points):
         return []
-    new = atlas.search(points[heavy][:2], (limit - question.calls) / 6)
-    return list(map(Component.beyond, atlas.points[len(atlas.points) - new :]))
+    known = len(atlas.anchors)
+    atlas.search(points[heavy][:2], (limit - question.calls) / 6)
+    return list(map(Component.beyond, atlas.anchors[known:]))
 
 
 def _has_settled(rounds: list[Round], spent_share: float) -> bool:

@@ -5,40 +5,45 @@ import math
 import numpy as np
 from scipy import special
 
-from rareevent.arrays import Bools, Floats, Ints
+from rareevent.arrays import Bools, Floats
 from rareevent.static import boundary, descent
 from rareevent.static.boundary import lengths
 from rareevent.static.components import LOW_DIMENSION
 from rareevent.static.question import Question
+from rareevent.weights import LogWeights
 
 _NEGLIGIBLE_SHARE = 1e-6
-_IDLE_WAVES = 3
+_MOST_IDLENESS = 3  # five fruitless starts, or more where modes are many
+_IDLE_SHARE = 0.06  # of the allowance
 # A design point explains hits whose weight under it is at most exp(this) times its own.
 _SLACK = 1.5
 _MOST_RIDGE_POINTS = LOW_DIMENSION
-_MOST_CONFIRMED = 400
 
 
 class Atlas:
-    """Design points, each standing for the half-space beyond it.
+    """Design points, each standing for the half-space or corner beyond it.
 
-    Gradients are spent only on hits that no known half-space explains, so the cost grows with the
+    Gradients are spent only on hits that none of those explains, so the cost grows with the
     number of modes and not with the number of hits.
     """
 
-    def __init__(self, question: Question, log_known: float, rng: np.random.Generator) -> None:
+    def __init__(self, question: Question, rng: np.random.Generator) -> None:
         self.points = np.empty((0, question.dimension))
+        self.anchors: list[Floats] = []  # the same points, with their planes
+        self.searched = 0  # how many came from random hits, and so may have unseen fellows
         self.exhausted = False  # the calls ran out while new modes were still turning up
         self._question, self._rng = question, rng
-        self._log_known = log_known  # the largest mass seen, against which a mode may be negligible
-        self._visited = self.points  # also the points not worth a component
+        self._log_known = -math.inf  # the largest mass seen, beside which a mode may be negligible
+        self._log_climbed = -math.inf
+        self._visited: list[Floats] = []  # also the points not worth a component
         self._ridge = self.points
+        self._enumerated = 0  # the first anchors come from trying every axis
         # Searches run along rays from the origin, so they need it outside the event.
         self.usable = not question.hits(np.zeros((1, question.dimension)))[0]
 
     @property
     def log_masses(self) -> Floats:
-        return special.log_ndtr(-lengths(self.points))
+        return _log_masses(self.anchors)
 
     @property
     def ridge_span(self) -> Floats | None:
@@ -52,28 +57,60 @@ class Atlas:
         )
 
     @property
+    def span(self) -> Floats | None:
+        """Directions known to matter, if they are few."""
+        if self.ridge_span is not None or not 0 < sum(each.shape[1] for each in self.anchors) <= 3:
+            return self.ridge_span
+        return np.hstack(self.anchors)
+
+    @property
     def ridge_square(self) -> float:
         return float(np.mean(lengths(self._ridge) ** 2))
 
+    @property
+    def has_ridge(self) -> bool:
+        return len(self._ridge) > 1
+
+    def share_seen_once(self, hits: Floats) -> float:
+        """The mass in modes that one hit alone reached: by Good and Turing, about that unseen."""
+        once = np.sum(_depth_table(hits, self.anchors) >= 1, axis=0) <= 1
+        once[: self._enumerated] = False
+        if once.sum() < 2 or self.has_ridge:
+            return 0.0
+        return float(LogWeights(self.log_masses).normalized @ once)
+
+    def note_estimate(self, log_probability: float) -> None:
+        """Take a rough value of the whole probability from another route."""
+        self._log_climbed = log_probability
+        self._log_known = max(self._log_known, log_probability)
+
     def explains(self, hits: Floats) -> Bools:
-        return _depths(hits, self.points) >= 1
+        return _depths(hits, self.anchors) >= 1
 
     def unvisited(self, hits: Floats) -> Floats:
-        return hits[_depths(hits, self._visited) < 1]
+        return hits[~self._is_visited(hits)]
+
+    def _is_visited(self, hits: Floats) -> Bools:
+        return _depths(hits, self._visited) >= 1
 
     def add_axis_hits(self, hits: Floats, allowance: float) -> Floats:
         """Adopt the hits that lie on a design point's ray; return the others."""
         question = self._question
         if not (self.usable and len(hits)) or question.dimension <= 2:
             return hits
-        precision = 0.05 if 14 * len(hits) < allowance else 0.4
-        if len(hits) * (math.log2(lengths(hits).max() / precision) + 1) > allowance:
-            return hits
         limit = question.calls + allowance
-        outer, edge = boundary.bisect(question, np.zeros_like(hits), hits, precision)
+        precision = 0.05 if 14 * len(hits) < allowance else 0.4
+        located = int(0.6 * allowance / (1.5 * math.log2(lengths(hits).max() / precision) + 2))
+        if located < min(len(hits), 4):
+            return hits
+        hits = self._rng.permutation(hits)
+        outer, edge = boundary.bisect(question, 0 * hits[:located], hits[:located], precision)
+        # Those that cannot be afforded are put about as far out as the nearer ones.
+        rest = hits[located:] / lengths(hits[located:])[:, None]
+        edge = np.vstack([edge, np.quantile(lengths(edge), 0.25) * rest])
         adopted = np.ones(len(hits), dtype=bool)
         # With too many to check, a sample speaks for them all.
-        checked = min(len(hits), int(limit - question.calls) // 12, 100)
+        checked = min(len(outer), int(limit - question.calls) // 12, 5 + int(allowance) // 100)
         if checked:
             stationary, sloped = boundary.check_stationary(question, outer[:checked], self._rng)
             # An axis may cut obliquely through a flat mode, which then needs its own search.
@@ -81,65 +118,75 @@ class Atlas:
             stationary[flat] = descent.others_are_idle(question, edge[flat], self._rng)
             adopted[:checked] = stationary
             adopted[checked:] = adopted[:checked].mean() > 0.8
-        self._record(edge[adopted], limit)
+        self._record(list(edge[adopted, :, None]), limit)
+        self._enumerated = len(self.anchors)
         return hits[~adopted]
 
     def search(self, hits: Floats, allowance: float) -> int:
-        """Descend from the least explained of ``hits`` in waves; return how many modes were new."""
-        question, known = self._question, len(self.points)
+        """Descend from unexplained ``hits`` in waves; return how many modes were new."""
+        question, known = self._question, self.searched
         limit = question.calls + allowance
-        smallest_wave = max(24 // (question.dimension + 4), 1)
-        wave, idle = smallest_wave, 0.0
-        refuted = np.full(len(hits), -1)  # a design point shown not to explain the hit
-        confirmed = False
-        while self.usable and len(hits) and idle < _IDLE_WAVES:
-            table = np.column_stack([_depth_table(hits, self._visited), np.full(len(hits), -1e9)])
-            depths, nearest = table.max(axis=1), table.argmax(axis=1)
-            open_rows = np.flatnonzero((depths < 1) | (nearest == refuted))
-            if not len(open_rows):
-                if confirmed or len(self.points) < 2:
-                    break
-                refuted, confirmed = self._refute(hits, nearest, limit), True
-                continue
-            wave = min(wave, int((limit - question.calls) / descent.SEARCH_CALLS))
-            if wave < 1:
-                self.exhausted = len(self.points) > 2 and idle < 1
+        smallest_wave = int(np.clip(0.035 * allowance / (question.dimension + 40), 1, 8))
+        wave, idle, last_find = smallest_wave, 0.0, question.calls
+        while self.usable and len(hits) and idle < _MOST_IDLENESS:
+            if question.calls - last_find > max(_IDLE_SHARE * allowance, 250) * (
+                1 + len(self.points) / 10
+            ):
                 break
-            rows = open_rows[np.argsort(depths[open_rows], kind="stable")[:wave]]
-            points = descent.find_design_points(question, hits[rows], limit, self._rng)
-            hits, refuted = np.delete(hits, rows, axis=0), np.delete(refuted, rows)
-            novel = bool(np.any(_depths(points, self._visited) < 1))
-            new = self._record(points, limit)
+            depths = _depths(hits, self._visited)
+            if not len(hits := hits[depths < 1]):
+                break
+            wave = min(wave, int((limit - question.calls) / descent.SEARCH_CALLS))
+            if wave < 1 or self._is_hopeless(allowance):
+                self.exhausted |= len(self.points) > 0 and idle < 1.5
+                break
+            # The order given while that bears fruit; else the hits least like any known mode.
+            rows = np.argsort(depths[depths < 1] * (idle > 0), kind="stable")[:wave]
+            anchors = descent.find_design_points(
+                question, hits[rows], self._is_visited, limit, self._rng
+            )
+            hits = np.delete(hits, rows, axis=0)
+            novel = len(self.unvisited(self._points_of(anchors))) > 0
+            new = self._record(anchors, limit)
+            self.searched += new
+            last_find = question.calls if new else last_find
             # New points that earn no component still narrow the search, or outline a ridge.
             outlining = novel and len(self._ridge) < _MOST_RIDGE_POINTS and self.ridge_span is None
-            idle = 0 if new else idle + (0.25 if outlining else 1 / (1 + len(self.points) // 15))
+            idleness = 0.2 if outlining else 0.6 / (1 + len(self.points) // 15)
+            idle = 0 if new else idle + idleness * len(rows)
             wave = max(smallest_wave, min(2 * new, len(self.points) // 3))
-        return len(self.points) - known
+        return self.searched - known
 
-    def _refute(self, hits: Floats, nearest: Ints, limit: float) -> Ints:
-        """A corner's half-space also holds other modes; the way from those leaves the event."""
-        points = self._visited[nearest]
-        rows = np.flatnonzero(np.sum((hits - points) * points, axis=1) > 0)
-        rows = rows[: int(min(_MOST_CONFIRMED, max(limit - self._question.calls, 0) / 20))]
-        rows = rows[~self._question.hits((hits[rows] + points[rows]) / 2)]
-        refuted = np.full(len(hits), -1)
-        refuted[rows] = nearest[rows]
-        return refuted
+    def _is_hopeless(self, allowance: float) -> bool:
+        """Whether the modes are so small that all we can afford would add up to too little."""
+        if len(self.anchors) < 4:
+            return False
+        affordable = len(self.anchors) + allowance / (
+            descent.SEARCH_CALLS + self._question.dimension
+        )
+        return self.log_masses.max() + math.log(3 * affordable) < self._log_climbed
 
-    def _record(self, points: Floats, limit: float) -> int:
-        """Keep those that are new, not negligible, and not on a ridge with a known one."""
-        points = points[np.argsort(lengths(points), kind="stable")]
-        points = points[lengths(points) > 0]
-        log_masses = special.log_ndtr(-lengths(points))
-        self._log_known = max(self._log_known, log_masses.max(initial=-np.inf))
-        self._visited = np.vstack([self._visited, points])
-        points = points[log_masses > self._log_known + math.log(_NEGLIGIBLE_SHARE)]
-        points = points[_depths(points, self.points) < 1]
-        covered = np.tril(_depth_table(points, points) >= 1, -1).any(axis=1)
-        points = points[~covered]
-        on_ridge = self._on_ridge(points, limit)
-        self._ridge = np.vstack([self._ridge, points[on_ridge]])
-        self.points = np.vstack([self.points, points[~on_ridge]])
+    def _points_of(self, anchors: list[Floats]) -> Floats:
+        points = [anchor.sum(axis=1) for anchor in anchors]
+        return np.array(points).reshape(-1, self._question.dimension)
+
+    def _record(self, anchors: list[Floats], limit: float) -> int:
+        """Keep those that are new and not negligible; return how many of them are off any ridge."""
+        points = self._points_of(anchors)
+        self._visited += anchors
+        self._log_known = max(self._log_known, _log_masses(anchors).max(initial=-np.inf))
+        rows = np.argsort(lengths(points), kind="stable")
+        # The half-space bounds a mode's mass from above, however its planes were judged.
+        bounds = special.log_ndtr(-lengths(points[rows]))
+        rows = rows[bounds > self._log_known + math.log(_NEGLIGIBLE_SHARE)]
+        rows = rows[_depths(points[rows], self.anchors) < 1]
+        table = _depth_table(points[rows], [anchors[row] for row in rows])
+        rows = rows[~np.tril(table >= 1, -1).any(axis=1)]
+        on_ridge = self._on_ridge(points[rows], limit)
+        self._ridge = np.vstack([self._ridge, points[rows[on_ridge]]])
+        rows = rows[~on_ridge | (len(self._ridge) <= _MOST_RIDGE_POINTS)]
+        self.points = np.vstack([self.points, points[rows]])
+        self.anchors += [anchors[row] for row in rows]
         return int(np.sum(~on_ridge))
 
     def _on_ridge(self, points: Floats, limit: float) -> Bools:
@@ -161,11 +208,27 @@ class Atlas:
         return self._question.hits(between) & (radii[known:] > radii[neighbours] - 0.1)
 
 
-def _depth_table(hits: Floats, design_points: Floats) -> Floats:
-    """How far each hit reaches towards each half-space; 1 or more counts as inside."""
-    squares = lengths(design_points) ** 2
-    return hits @ design_points.T / np.maximum(squares - _SLACK, squares / 2)
+def _log_masses(anchors: list[Floats]) -> Floats:
+    """Roughly the probability beyond each anchor's planes: exact if they are at right angles."""
+    masses = []
+    for anchor in anchors:
+        rates, point = lengths(anchor.T), anchor.sum(axis=1)
+        masses.append(special.log_ndtr(-rates).sum() + (rates @ rates - point @ point) / 2)
+    return np.array(masses)
 
 
-def _depths(hits: Floats, design_points: Floats) -> Floats:
-    return _depth_table(hits, design_points).max(axis=1, initial=-np.inf)
+def _depth_table(hits: Floats, anchors: list[Floats]) -> Floats:
+    """How far each hit reaches towards each anchor's planes; 1 or more counts as beyond them."""
+    if not anchors:
+        return np.empty((len(hits), 0))
+    planes = np.hstack(anchors)
+    counts = np.array([anchor.shape[1] for anchor in anchors])
+    offsets = np.concatenate([anchor.sum(axis=1) @ anchor for anchor in anchors])
+    # A plane through the origin, or behind it, excludes too little to count.
+    limits = np.maximum(offsets - _SLACK / counts.repeat(counts), offsets / 2)
+    depths = np.where(limits > 0, hits @ planes / np.maximum(limits, 1e-9), np.inf)
+    return np.minimum.reduceat(depths, np.cumsum(counts) - counts, axis=1)
+
+
+def _depths(hits: Floats, anchors: list[Floats]) -> Floats:
+    return _depth_table(hits, anchors).max(axis=1, initial=-np.inf)

@@ -6,7 +6,7 @@ pieces. So fits to all the hits at once compete with them.
 
 import dataclasses
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -24,9 +24,13 @@ class Blend:
     """Clusters, their relaxed twins and rival fits, with a share for each by name."""
 
     clusters: Mixture[Component]
-    overall: Component | None = None  # one Gaussian for all hits; present if any rival is
-    tilts: dict[str, Part] = field(default_factory=dict)
-    shares: dict[str, float] = field(default_factory=lambda: {_SHARP: 0.5, _RELAXED: 0.5})
+    overall: Component | None  # one Gaussian for all hits; present if any rival is
+    tilts: dict[str, Part]
+    shares: dict[str, float]
+
+    @classmethod
+    def starting(cls, clusters: Mixture[Component], sharp_share: float) -> "Blend":
+        return cls(clusters, None, {}, {_SHARP: sharp_share, _RELAXED: 1 - sharp_share})
 
     @cached_property
     def twins(self) -> Mixture[Component]:
@@ -42,10 +46,11 @@ class Blend:
         shares = {name: max(self.shares.get(name, 0.0), least) for name in names}
         return Blend(self.clusters, overall, tilts, _normalized(shares))
 
-    def reweighted(self, points: Floats, log_terms: Floats) -> "Blend":
+    def reweighted(self, points: Floats, log_terms: Floats, size: float) -> "Blend":
         """The shares that minimise the second moment, as estimated from a round's fresh hits.
 
-        ``log_terms`` holds log(payoff^2 f / q) at each, for the round's own proposal q.
+        ``log_terms`` holds log(payoff^2 f / q) at each, for the round's own proposal q. With a
+        small effective ``size`` the shares lean towards the twins, which are safest.
         """
         log_ratios = -np.array([fit.log_weights(points) for fit in self._fits().values()])
         largest = log_ratios.max(axis=0)
@@ -55,6 +60,7 @@ class Blend:
         for _ in range(25):
             shares *= (ratios @ (terms / (shares @ ratios) ** 2)) ** 0.7
             shares = np.maximum(shares / shares.sum(), 1e-4)
+        shares += np.array([0.5, 2.0] + [0.5] * (len(shares) - 2)) / size
         found = dict(zip(self._fits(), shares.tolist(), strict=True))
         found[_RELAXED] = max(found[_RELAXED], 0.25 * found[_SHARP], 0.05)
         if self.overall is not None:

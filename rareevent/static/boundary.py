@@ -11,7 +11,8 @@ from rareevent.arrays import Bools, Floats
 from rareevent.static.question import Question
 
 PRECISION = 0.03  # of a boundary, in standard deviations
-MOST_BISECTIONS = 14
+_MOST_HALVINGS = 12
+BISECTION_CALLS = 18  # the most for one segment
 STATIONARY_CALLS = 5
 ANGLE_BISECTIONS = 6
 _DIFFERENCE_STEP = 2e-3
@@ -28,16 +29,24 @@ def bisect(
     misses: Floats,
     hits: Floats,
     precision: float = PRECISION,
-    most: int = MOST_BISECTIONS,
+    most: int = _MOST_HALVINGS,
 ) -> tuple[Floats, Floats]:
     """A miss and a hit close together, on the segment between each given pair."""
     misses, hits = misses.copy(), hits.copy()
-    halvings = np.log2(np.maximum(lengths(hits - misses) / precision, 1))
-    for step in range(min(math.ceil(halvings.max(initial=0)), most)):
-        rows = np.flatnonzero(halvings > step)
-        middles = (misses[rows] + hits[rows]) / 2
-        inside = question.hits(middles)
-        hits[rows[inside]], misses[rows[~inside]] = middles[inside], middles[~inside]
+    halvings = np.minimum(np.log2(np.maximum(lengths(hits - misses) / precision, 1)), most)
+    # For a few segments a batch costs more than a call does, so they are cut in four.
+    bits = 2 if len(hits) <= 12 else 1
+    fractions = np.linspace(0, 1, 2**bits + 1)[:, None]
+    for done in range(0, math.ceil(halvings.max(initial=0)), bits):
+        rows = np.flatnonzero(halvings > done)
+        grid = misses[rows, None] + fractions * (hits[rows] - misses[rows])[:, None]
+        inside = np.ones((len(rows), 2**bits), dtype=bool)
+        inside[:, :-1] = question.hits(grid[:, 1:-1].reshape(-1, question.dimension)).reshape(
+            len(rows), -1
+        )
+        first, each = inside.argmax(axis=1), np.arange(len(rows))
+        misses[rows] = grid[each, first]
+        hits[rows] = np.where(first[:, None] < 2**bits - 1, grid[each, first + 1], hits[rows])
     return misses, hits
 
 
@@ -90,7 +99,7 @@ def felt_normal(question: Question, miss: Floats, hit: Floats) -> Floats:
     """
     dimension = question.dimension
     inward = (hit - miss) / math.sqrt((hit - miss) @ (hit - miss))
-    centre = np.mean(bisect(question, miss[None], hit[None], 1e-3), axis=0)
+    centre = np.mean(bisect(question, miss[None], hit[None], 2e-3), axis=0)
     angles = np.zeros(dimension)
     for rows in np.array_split(np.arange(dimension), -(-dimension // question.chunk_rows)):
         for step in range(ANGLE_BISECTIONS):

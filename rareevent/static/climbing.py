@@ -92,15 +92,18 @@ def move(
 ) -> tuple[Floats, Floats, Bools]:
     """One Metropolis step that keeps the normal law above ``level``; also says who moved.
 
-    A quarter of the proposals redraw a few coordinates outright, which mixes well when the event
-    rests on few inputs or on discrete ones.
+    Most proposals are Crank-Nicolson steps. Some redraw a few coordinates outright, which mixes
+    well when the event rests on few inputs or on discrete ones, and some shuffle the coordinates,
+    which crosses between the modes of interchangeable inputs.
     """
     count, dimension = points.shape
     steps = np.empty((count, 1))
     steps[:, 0] = step_size
     proposals = crank_nicolson(points / scale, steps, rng) * scale
     if dimension > 3:
-        rows = np.flatnonzero(rng.random(count) < 0.25)
+        kinds = rng.random(count)
+        proposals[kinds > 0.92] = rng.permuted(points[kinds > 0.92], axis=1)
+        rows = np.flatnonzero(kinds < 0.22)
         redrawn = rng.random((len(rows), dimension)) < np.maximum(steps[rows] ** 2, 2 / dimension)
         proposals[rows] = np.where(redrawn, rng.normal(0, scale, redrawn.shape), points[rows])
     proposed_scores = question.scores(proposals)

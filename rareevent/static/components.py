@@ -21,7 +21,9 @@ class Component:
     """The law of ``mean + scales * y``, where ``y`` is standard normal but for a few directions.
 
     ``y`` has standard deviations ``spreads`` along the orthonormal columns of ``basis``, most
-    important first. ``anchor`` is the design point from which the component grew, if any.
+    important first. ``anchor`` is the design point from which the component grew, if any: one
+    column for each plane that bounds the event there, its normal times its Lagrange multiplier,
+    so that the columns add up to the point.
     """
 
     mean: Floats
@@ -31,21 +33,23 @@ class Component:
     anchor: Floats | None = None
 
     @classmethod
-    def shifted(
-        cls, mean: Floats, scales: Floats | None = None, anchor: Floats | None = None
-    ) -> "Component":
+    def shifted(cls, mean: Floats, scales: Floats | None = None) -> "Component":
         """A component with no correlations."""
         length = math.sqrt(mean @ mean)
         basis = mean[:, None] / length if length else np.empty((len(mean), 0))
-        return cls(mean, basis, np.ones(basis.shape[1]), scales, anchor)
+        return cls(mean, basis, np.ones(basis.shape[1]), scales)
 
     @classmethod
-    def beyond(cls, design_point: Floats) -> "Component":
-        """Close to the normal law given the half-space beyond a design point."""
-        length = math.sqrt(design_point @ design_point)
-        depth, direction = 1 / (length + 1.2), design_point / length
-        mean = design_point + 1.2 * depth * direction
-        return cls(mean, direction[:, None], np.array([1.3 * depth]), anchor=design_point)
+    def beyond(cls, anchor: Floats) -> "Component":
+        """Close to the normal law beyond the planes of a design point.
+
+        The depth beyond each plane is about exponential, at the rate of its multiplier.
+        """
+        rates = np.linalg.norm(anchor, axis=0)
+        depths = np.linalg.pinv(anchor.T / rates[:, None]) / (rates + 1.2)
+        axes, spreads, _ = np.linalg.svd(depths, full_matrices=False)
+        mean = anchor.sum(axis=1) + 1.2 * depths.sum(axis=1)
+        return cls(mean, axes[:, ::-1], np.minimum(1.3 * spreads[::-1], 1.0), anchor=anchor)
 
     @property
     def dimension(self) -> int:

@@ -101,11 +101,12 @@ def probability(
 def _clusters_of(hits: Hits, route: Route) -> Mixture[Component]:
     """The proposal's own clusters, where they describe the event."""
     blend = route.fitted
-    if blend is None or route.splits:
+    if blend is None or route.exploration is None or route.splits:
         cloud = Cloud.tempered(hits.points[:2000], np.log(hits.weights[:2000] + 1e-300), 0.2)
         return Mixture(*zip(*fit_clusters(cloud, None, 16), strict=True))
-    anchored = any(each.anchor is not None for each in blend.clusters.components[:3])
-    if blend.overall is not None and blend.rival_share > 0.7 and not anchored:
+    atlas = route.exploration.atlas
+    separate = len(atlas.anchors) > 1 and not (atlas.has_ridge or atlas.exhausted)
+    if blend.overall is not None and blend.rival_share > 0.5 and not separate:
         return Mixture([blend.overall], [1.0])
     return blend.clusters
 

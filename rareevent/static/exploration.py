@@ -20,6 +20,7 @@ _PROBE_SHARE = 0.025
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
 _SEARCH_END = 0.62
+_AMPLE_EFFORT = 12_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Exploration:
 
     climb: Climb
     atlas: Atlas
+    once_seen_share: float  # of the design points' mass
+    stray_share: float  # of the probes' hits
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
 
     @property
@@ -38,12 +41,13 @@ class Exploration:
     @property
     def held_out(self) -> Floats:
         """When the search was cut short, every other chain is kept back to test the fit."""
-        chains = self.strays[:, 1::2] if self.atlas.exhausted else self.strays[:, :0]
+        chains = self.strays[:, ::2] if self.atlas.exhausted else self.strays[:, :0]
         return chains.reshape(-1, self.strays.shape[2])
 
     @property
     def fitted_strays(self) -> Floats:
-        return self.strays[:, :: 2 if self.atlas.exhausted else 1].reshape(-1, self.strays.shape[2])
+        chains = self.strays[:, 1::2] if self.atlas.exhausted else self.strays
+        return chains.reshape(-1, self.strays.shape[2])
 
     @property
     def found_hits(self) -> bool:
@@ -56,39 +60,91 @@ def population_size(effort: int) -> int:
 
 def explore(question: Question, climb: Climb, effort: int, rng: np.random.Generator) -> Exploration:
     """Climb from a plain sample, probe blindly, and descend from the hits to design points."""
+    return _Explorer(question, climb, effort, rng).explore()
 
-    def allowance(share: float) -> float:
-        return max(min(share * effort, _SEARCH_END * effort - question.calls), 0)
 
-    # With one gradient about as dear as the whole climb, the gradient is the better buy.
-    crowded = 0.2 * effort < question.dimension < 0.45 * effort
-    climb.ascend(question, allowance(0.0 if crowded else _CLIMB_SHARE), rng)
-    reach = math.sqrt(-2 * climb.log_probability) if climb.arrived else probes.FARTHEST_REACH
-    scale, probed = probes.find_scale(question, reach, max(_LADDER_SHARE * effort, 88), rng)
-    atlas = Atlas(question, climb.log_probability if climb.arrived else -math.inf, rng)
-    if 2 * question.dimension <= allowance(_AXIS_SHARE):
-        axis_reach = reach + 2 if climb.arrived or not len(probed) else 3 * scale + 3
-        on_axes = probes.axis_hits(question, axis_reach)
-        probed = np.vstack([probed, atlas.add_axis_hits(on_axes, allowance(0.35))])
-    if not (climb.arrived or len(probed) or len(atlas.points)):
-        scale, probed = _search_harder(question, climb, _SEARCH_END * effort, rng)
-    for hits in (climb.points, probed) if climb.arrived else (probed,):
-        atlas.search(hits[np.argsort(lengths(hits))], max(allowance(1), _reserve(question, effort)))
-    # Fresh probes test the atlas, for as long as they add to it.
-    while (count := int(allowance(_PROBE_SHARE))) > 10:
-        fresh = probes.inflated_hits(question, scale, count, rng)
-        probed = np.vstack([atlas.unvisited(probed), fresh])
-        if not atlas.search(fresh, allowance(1)):
-            break
-    lonely = not (climb.arrived or len(atlas.points))
-    share = _RELAXATION_SHARE * (3 if lonely else 1)
-    return Exploration(
-        climb,
-        atlas,
-        _relax_strays(
-            question, atlas.unvisited(probed) if not lonely else probed, share * effort, rng
-        ),
-    )
+class _Explorer:
+    def __init__(
+        self, question: Question, climb: Climb, effort: int, rng: np.random.Generator
+    ) -> None:
+        self.question, self.climb, self.effort, self.rng = question, climb, effort, rng
+        self.atlas = Atlas(question, rng)
+        self.probed = self.on_axes = np.empty((0, question.dimension))
+        self.scale = 1.0
+
+    def explore(self) -> Exploration:
+        climb, atlas = self.climb, self.atlas
+        # On a small budget a climb is weak, and design points are the better buy.
+        climbs_first = self.effort >= max(_AMPLE_EFFORT, 5 * self.question.dimension)
+        if climbs_first:
+            self._ascend(_CLIMB_SHARE)
+        self._probe()
+        if climb.arrived:
+            self._search(climb.points)
+        self._search(self.probed)
+        self._search(self.on_axes)
+        self._test_atlas()
+        if not len(self.probed):
+            self.probed = self.on_axes
+        if not (climbs_first or atlas.exhausted):
+            self._ascend(_CLIMB_SHARE * (1.4 if len(atlas.points) else 2))
+            if climb.arrived:
+                self._search(climb.points)
+        if not (climb.arrived or len(self.probed) or len(atlas.points)):
+            self.probed = _search_harder(self.question, climb, _SEARCH_END * self.effort, self.rng)
+            self._search(self.probed)
+        lonely = not (climb.arrived or len(atlas.points))
+        strays = self.probed if lonely else atlas.unvisited(self.probed)
+        share = len(strays) / max(len(self.probed) - atlas.searched, 1)
+        once = atlas.share_seen_once(np.vstack([self.probed, climb.points]))
+        allowance = _RELAXATION_SHARE * self.effort * (3 if lonely else 1)
+        return Exploration(
+            climb, atlas, once, share, _relax_strays(self.question, strays, allowance, self.rng)
+        )
+
+    def _allowance(self, share: float = 1.0) -> float:
+        return max(min(share * self.effort, _SEARCH_END * self.effort - self.question.calls), 0)
+
+    def _ascend(self, share: float) -> None:
+        climb, allowance = self.climb, self._allowance(share)
+        levels = -self.atlas.log_masses.max() / math.log(CHAIN_LENGTH) if self.atlas.anchors else 0
+        # Far short of the known modes a climb finds only much likelier ones, as probes do.
+        if levels * len(climb.scores) < 1.6 * allowance:
+            climb.ascend(self.question, allowance, self.rng)
+        if climb.arrived:
+            self.atlas.note_estimate(climb.log_probability)
+
+    def _probe(self) -> None:
+        question, climb = self.question, self.climb
+        reach = math.sqrt(-2 * climb.log_probability) if climb.arrived else probes.FARTHEST_REACH
+        allowance = max(_LADDER_SHARE * self.effort, min(130, 0.15 * self.effort))
+        self.scale, self.probed = probes.find_scale(question, reach, allowance, self.rng)
+        if 2 * question.dimension <= self._allowance(_AXIS_SHARE):
+            reach = reach + 2 if climb.arrived or not len(self.probed) else 3 * self.scale + 3
+            on_axes = probes.axis_hits(question, reach)
+            self.on_axes = self.atlas.add_axis_hits(on_axes, self._allowance(0.3))
+        self.probed = np.vstack([self.probed, self._fresh_hits(0)])
+
+    def _fresh_hits(self, least_draws: float) -> Floats:
+        count = int(min(max(_PROBE_SHARE * self.effort, least_draws), self._allowance()))
+        return probes.inflated_hits(self.question, self.scale, count, self.rng)
+
+    def _search(self, hits: Floats) -> int:
+        # Some calls are left for a descent even if the search for a first hit took all the others.
+        reserve = (
+            0
+            if self.atlas.anchors
+            else min(0.08 * self.effort, (_SEARCH_END + 0.08) * self.effort - self.question.calls)
+        )
+        return self.atlas.search(hits[np.argsort(lengths(hits))], max(self._allowance(), reserve))
+
+    def _test_atlas(self) -> None:
+        """Fresh probes, enough to meet each mode several times, until they add nothing."""
+        while self.atlas.searched > 1 and not self.atlas.exhausted:
+            fresh = self._fresh_hits(16 * self.atlas.searched)
+            self.probed = np.vstack([self.probed, fresh])
+            if not self._search(fresh):
+                return
 
 
 def seek_threshold(question: Question, climb: Climb, effort: int, rng: np.random.Generator) -> None:
@@ -112,14 +168,9 @@ def seek_threshold(question: Question, climb: Climb, effort: int, rng: np.random
     question.threshold = max(peak, math.ulp(0.0))
 
 
-def _reserve(question: Question, effort: int) -> float:
-    """Calls for a descent when the search for a first hit took all the others."""
-    return min(0.08 * effort, (_SEARCH_END + 0.08) * effort - question.calls)
-
-
 def _search_harder(
     question: Question, climb: Climb, limit: float, rng: np.random.Generator
-) -> tuple[float, Floats]:
+) -> Floats:
     """With no hit yet: climbs under inflated laws, more probes, then the first climb again."""
     size = max(len(climb.scores) // (2 * CHAIN_LENGTH), 5) * CHAIN_LENGTH
     for scale in (3.0, 12.0):
@@ -129,21 +180,21 @@ def _search_harder(
             inflated = Climb(points, question.scores(points), scale)
             inflated.ascend(question, allowance - size, rng)
             if (hit := inflated.scores >= question.threshold).any():
-                return scale, inflated.points[hit]
-    scale, hits = 3.0, np.empty((0, question.dimension))
+                return inflated.points[hit]
+    hits = np.empty((0, question.dimension))
     if not climb.stalled:
         climb.ascend(question, (limit - question.calls) / 2, rng)
         hits = climb.points[climb.scores >= question.threshold]
     while not len(hits) and limit - question.calls > 100:
         allowance = min(max((limit - question.calls) / 3, 100), 4 * question.chunk_rows)
-        scale, hits = probes.find_scale(question, 8.0, allowance, rng)
-    return scale, hits
+        hits = probes.find_scale(question, 8.0, allowance, rng)[1]
+    return hits
 
 
 def _relax_strays(
     question: Question, strays: Floats, allowance: float, rng: np.random.Generator
 ) -> Floats:
-    steps = min(24 if question.dimension <= LOW_DIMENSION else 80, int(allowance))
+    steps = min(24 if question.dimension <= LOW_DIMENSION else 80, int(allowance / 3))
     chains = min(len(strays), int(allowance // steps))
     if not chains:
         return np.empty((0, 0, question.dimension))

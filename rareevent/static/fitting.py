@@ -50,7 +50,7 @@ class Cloud:
             centred /= np.maximum(centred.std(axis=0), 1e-12)
             gram = centred @ centred.T if dimension > len(centred) else centred.T @ centred
             excess = np.sum(gram**2) / max(np.trace(gram) ** 2, 1e-12) - 1 / dimension
-            size = min(size, max(1 / max(excess, 1e-9), 10))
+            size = min(size, max(1 / max(excess, 1e-9), 7))
         return cls(points, np.full(count, 1 / count), size / count)
 
     @cached_property
@@ -93,13 +93,13 @@ def fit_sparingly(cloud: Cloud, anchor: Floats | None, span: Floats | None = Non
     size, dimension = cloud.size, cloud.points.shape[1]
     centre = cloud.weights @ cloud.points
     centred = cloud.points - centre
-    if size < 7:
+    if size < 6:
         if anchor is not None:
-            return Component.shifted(anchor, anchor=anchor)
+            return Component.beyond(anchor)
         return Component.shifted(centre if dimension <= 3 else denoise(centre, 1 / size))
     variances = cloud.weights @ centred**2
-    known = span if anchor is None else Component.shifted(anchor).basis
-    known = np.empty((dimension, 0)) if known is None else known
+    known = span if anchor is None else anchor
+    known = np.empty((dimension, 0)) if known is None else _orthonormal(known)
     along = known @ (centre @ known)
     noise = max(float(variances.mean()), min(0.3, float(variances.max())), _LEAST_VARIANCE) / size
     mean = along + denoise(centre - along, noise)
@@ -114,6 +114,14 @@ def fit_sparingly(cloud: Cloud, anchor: Floats | None, span: Floats | None = Non
     ]
     rotation, spreads = _principal_axes(centred @ directions, cloud)
     return Component(mean, directions @ rotation, spreads, scales, anchor)
+
+
+def fit_alike(cloud: Cloud) -> Component:
+    """One mean and one scale for all coordinates, which even a handful of points can fix."""
+    ones = np.ones(cloud.points.shape[1])
+    mean = float(np.mean(cloud.weights @ cloud.points))
+    variance = float(np.mean(cloud.weights @ (cloud.points - mean) ** 2))
+    return Component.shifted(mean * ones, math.sqrt(max(variance, 1e-6)) * ones)
 
 
 def _orthonormal(columns: Floats) -> Floats:
@@ -196,6 +204,8 @@ def _widest_directions(rows: Floats, count: int) -> tuple[Floats, Floats]:
 def _principal_axes(centred: Floats, cloud: Cloud) -> tuple[Floats, Floats]:
     """Axes and standard deviations, narrowest first, a little wide since thin tails cost more."""
     variances, axes = np.linalg.eigh((centred.T * cloud.weights) @ centred)
+    if len(variances) > 2 and cloud.size < 2 * len(variances):  # the small ones are mostly noise
+        variances = np.maximum(variances, min(1.0, variances.mean()))
     margin = 1.04 + math.sqrt(max(len(variances), 2) / cloud.size) / 2
     return axes, margin * np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
 

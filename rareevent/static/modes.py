@@ -8,7 +8,7 @@ from scipy.sparse import coo_array, csgraph
 from rareevent.arrays import Floats, Ints
 from rareevent.estimate import Estimate
 from rareevent.result import Result
-from rareevent.static.boundary import MOST_BISECTIONS, bisect, lengths
+from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.components import Component
 from rareevent.static.mixture import Mixture
 from rareevent.static.question import Question
@@ -121,7 +121,7 @@ def _connect(question: Question, means: Floats) -> Ints:
 
 def _towards_origin(question: Question, means: Floats) -> Floats:
     """Hits nearer the origin than any sample: in many dimensions samples are mostly noise."""
-    means = means[: question.simulator.remaining // (MOST_BISECTIONS + 2)]
+    means = means[: question.simulator.remaining // (BISECTION_CALLS + 2)]
     if not len(means):
         return means
     origin = np.zeros((1, question.dimension))

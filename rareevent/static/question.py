@@ -113,7 +113,7 @@ class Question:
 
     def _simulate(self, points: Floats) -> Floats:
         remote = np.einsum("ij,ij->i", points, points) > self._remote_square
-        remote |= (np.abs(points) > _REMOTE_SCORE).any(axis=1)
+        remote[np.flatnonzero(np.abs(points) > _REMOTE_SCORE) // self.dimension] = True
         values = self.inputs.values(points)
         failures = self.simulator.failures
         outputs = self.simulator(values, remote)
@@ -125,5 +125,6 @@ class Question:
     def _read_scores(self, outputs: Floats, units: Floats | None) -> Floats:
         scores = self._target.scores(outputs, units)
         counted_in = self.simulator.evaluator.on_failure == "hit"
-        scores[np.isnan(outputs).any(axis=1)] = np.inf if counted_in else -np.inf
+        if self.simulator.failures:
+            scores[np.isnan(outputs).any(axis=1)] = np.inf if counted_in else -np.inf
         return scores

@@ -18,7 +18,7 @@ def first_clusters(exploration: Exploration) -> Mixture[Component]:
     """A component for each design point, and clusters for the hits that those leave out."""
     atlas, climbed = exploration.atlas, exploration.climbed
     masses = np.exp((atlas.log_masses - atlas.log_masses.max(initial=-np.inf)) / 2)
-    found = list(zip(map(Component.beyond, atlas.points), masses / masses.sum(), strict=True))
+    found = list(zip(map(Component.beyond, atlas.anchors), masses / masses.sum(), strict=True))
     unexplained = climbed[~atlas.explains(climbed)]
     sources = [(exploration.fitted_strays, 0.25)]
     if len(unexplained) > 0.02 * len(climbed):

@@ -126,23 +126,29 @@ def _audit(
     question: Question, exploration: Exploration, fitted: Blend, rounds: list[Round], calls: int
 ) -> Doubt | None:
     """Test the mixture against the hits and the estimate that other routes gave."""
-    last, climb = rounds[-1], exploration.climb
-    if last.effective_size < 6 or calls / last.second_moment < 2 * LEAST_EFFECTIVE_SIZE:
-        return Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
-    if not question.is_probability:
-        return None
-    witnesses = [exploration.held_out]
-    if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
-        witnesses.append(climb.points)
-    proposal = fitted.proposal()
-    for points in filter(len, witnesses):
-        # The final draws would seldom reach a point whose weight is this far above the mean.
-        unseen = proposal.log_weights(points) > last.log_mean + math.log(calls / 3)
-        if unseen.mean() > 0.1:
-            return Status.ROUTES_DISAGREE, _MISSED
-    if climb.arrived and climb.log_probability > last.log_mean + _tolerance(climb) + 0.5:
+    last = rounds[-1]
+    if question.is_probability and _misses_hits(exploration, fitted, last, calls):
         return Status.ROUTES_DISAGREE, _MISSED
+    if last.effective_size < 6 or calls / last.second_moment < 4 * LEAST_EFFECTIVE_SIZE:
+        return Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
     return None
+
+
+def _misses_hits(exploration: Exploration, fitted: Blend, last: Round, calls: int) -> bool:
+    climb = exploration.climb
+    witnesses = [(exploration.held_out, min(exploration.stray_share, 1.0))]
+    if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
+        witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb
+    proposal, error = fitted.proposal(), math.sqrt(last.second_moment / calls)
+    if exploration.once_seen_share * (1 - fitted.rival_share) > max(2 * error, 0.12):
+        return True
+    for points, share in witnesses:
+        # The final draws would seldom reach a point whose weight is this far above the mean.
+        unseen = proposal.log_weights(points) > last.log_mean + math.log(calls / 6)
+        if len(points) and share * unseen.mean() > max(0.7 * error, 0.01):
+            return True
+    noise = _tolerance(climb) + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
+    return climb.arrived and climb.log_probability > last.log_mean + noise
 
 
 def _final_sample(

@@ -1,5 +1,6 @@
 """Calling the user's functions: in batches, within the budget, and with checked outputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -40,9 +41,9 @@ class Evaluator:
 
     def __call__(self, values: Floats, remote: Bools | None = None) -> Floats:
         """``remote`` marks the rows so improbable that a failure there is no error by itself."""
-        tolerated = np.full(len(values), self.on_failure != "raise")
-        if remote is not None:
-            tolerated |= remote
+        tolerated = remote
+        if tolerated is None or self.on_failure != "raise":
+            tolerated = np.full(len(values), self.on_failure != "raise")
         outputs = np.empty((len(values), len(self.functions)))
         with np.errstate(all="ignore"):
             for column, function in enumerate(self.functions):
@@ -50,9 +51,10 @@ class Evaluator:
                     outputs[:, column] = self._call_batch(function, values)
                 else:
                     outputs[:, column] = self._call_points(function, values, tolerated)
-        failed = np.isnan(outputs).any(axis=1) & ~tolerated
-        if failed.any():
-            raise failure_at(values[failed.argmax()])
+        if math.isnan(outputs.max(initial=0)):
+            failed = np.isnan(outputs).any(axis=1) & ~tolerated
+            if failed.any():
+                raise failure_at(values[failed.argmax()])
         return outputs
 
     def _call_batch(self, function: Function, values: Floats) -> Floats:
@@ -128,7 +130,8 @@ class Simulator:
         rows = [slice(start, start + size) for start in range(0, count, size)]
         tasks = [(values[part], None if remote is None else remote[part]) for part in rows]
         outputs = np.concatenate(self._run.map(self.evaluator, tasks, work=len))
-        self.failures += int(np.isnan(outputs).any(axis=1).sum())
+        if math.isnan(outputs.max()):
+            self.failures += int(np.isnan(outputs).any(axis=1).sum())
         return outputs
 
     def _default_batch_size(self, count: int) -> int:

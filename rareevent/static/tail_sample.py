@@ -13,10 +13,12 @@ from rareevent.estimate import Estimate
 from rareevent.intervals import error_multiples
 from rareevent.result import Result
 from rareevent.status import Status
-from rareevent.weights import HEAVY_TAIL_INDEX, LogWeights
+from rareevent.weights import LogWeights
 
-LEAST_EFFECTIVE_SIZE = 20
-_AMPLE_EFFECTIVE_SIZE = 100
+LEAST_EFFECTIVE_SIZE = 10
+_AMPLE_EFFECTIVE_SIZE = 40
+_HOPELESS_TAIL = 1.1  # beyond 1 even the mean would be infinite
+_LEAST_FREEDOM = 4.0
 _LEAST_EFFECTIVE_REPLICATES = 2.5
 
 
@@ -79,21 +81,24 @@ class TailSample(Result):
         estimate = Estimate.from_samples(sums, log_scale=float(weights.log_weights.max()), **fields)
         if estimate.status is Status.INFINITE:
             return estimate
-        with np.errstate(divide="ignore"):
-            terms = weights.log_weights + np.log(np.abs(values))
-            trusted = self._is_trusted(LogWeights(terms), LogWeights(np.log(np.abs(sums))))
-        if trusted or estimate.scaled_error == estimate.scaled_value == 0:
+        if estimate.scaled_error == estimate.scaled_value == 0:
+            return estimate
+        if self.method == "splitting":
+            trusted = sums.sum() ** 2 >= _LEAST_EFFECTIVE_REPLICATES * (sums @ sums)
+        else:
+            with np.errstate(divide="ignore"):
+                terms = LogWeights(weights.log_weights + np.log(np.abs(values)))
+            trusted = terms.effective_size >= _AMPLE_EFFECTIVE_SIZE or (
+                terms.effective_size >= LEAST_EFFECTIVE_SIZE and terms.tail_index() < _HOPELESS_TAIL
+            )
+            # A variance that rests on a few large terms is worth only that many degrees of freedom.
+            freedom = max(LogWeights(2 * terms.log_weights).effective_size, _LEAST_FREEDOM)
+            freedom = min(freedom, estimate.degrees_of_freedom)
+            estimate = dataclasses.replace(estimate, degrees_of_freedom=freedom)
+        if trusted:
             return estimate
         message = "A few samples carry this estimate, so its error is unknown; raise the budget."
         return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
-
-    def _is_trusted(self, terms: LogWeights, replicates: LogWeights) -> bool:
-        if self.method == "splitting":
-            return replicates.effective_size >= _LEAST_EFFECTIVE_REPLICATES
-        size = terms.effective_size
-        return size >= _AMPLE_EFFECTIVE_SIZE or (
-            size >= LEAST_EFFECTIVE_SIZE and terms.tail_index() < HEAVY_TAIL_INDEX + 0.2
-        )
 
     def ranked(self) -> tuple[Floats, Floats]:
         """The scores from the highest down, and the log probability of reaching each."""
@@ -110,7 +115,7 @@ class TailSample(Result):
 
         level = level_at(log_probability)
         tail = self.exceedance(level)
-        beyond_reach = log_probability < log_tails[0] + math.log(LEAST_EFFECTIVE_SIZE / 2)
+        beyond_reach = log_probability < log_tails[0] + math.log(LEAST_EFFECTIVE_SIZE)
         if not tail.reliable or beyond_reach or not math.isfinite(level):
             message = (
                 "Too few samples lie beyond this quantile; run again with a threshold near it."

@@ -34,8 +34,13 @@ class Steps:
     @classmethod
     def fit(cls, values: Floats, weights: Floats, size: float, floor: float) -> "Steps":
         """Cut the line wherever that fits significantly better; ``floor`` stays standard normal."""
-        order = np.argsort(values)
-        values, below = np.clip(values[order], -_FARTHEST, _FARTHEST), np.cumsum(weights[order])
+        # Chains repeat values, and a step of no width would be an atom with no density.
+        values, owners = np.unique(
+            np.clip(values, -_FARTHEST, _FARTHEST).round(9), return_inverse=True
+        )
+        below, size = np.cumsum(np.bincount(owners, weights)), min(size, len(values))
+        if len(values) <= _LEAST_POINTS:
+            return cls(np.array([-np.inf, np.inf]), np.ones(1))
         stride = len(values) // _MOST_CUTS + 1
         # The true ends lie a little beyond the extreme values.
         inner = min(int(3 * len(values) / size) + 1, len(values) - 1)
@@ -146,6 +151,8 @@ def _significant_cuts(edges: Floats, below: Floats, size: float) -> list[int]:
         priors = np.maximum([normal - normal[0], tail], 1e-305)
         fits = special.xlogy(shares, shares / priors).sum(axis=0)
         fits[((shares > 0) & (shares * size < _LEAST_POINTS)).any(axis=0)] = -np.inf
+        widths = np.arange(last - first + 1)
+        fits[((shares > 0) & (np.array([widths, widths[::-1]]) < 4)).any(axis=0)] = -np.inf
         best = int(fits.argmax())
         if (
             fits[0] > -np.inf
