@@ -62,7 +62,8 @@ def main() -> None:
             missed = (truth < low) | (truth > high)
             ratio = np.median([tail.value for tail in tails]) / truth
             print(
-                f"| {problem.name} | {truth:.1e} | {budget:,.0f} | {reliable.sum()} of {len(tails)} "
+                f"| {problem.name} | {truth:.1e} | {budget:,.0f} "
+                f"| {reliable.sum()} of {len(tails)} "
                 f"| {missed[reliable].sum()} | {missed[~reliable].sum()} | {ratio:.2g} |",
                 flush=True,
             )

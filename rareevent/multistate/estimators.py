@@ -120,19 +120,11 @@ def reweight(
 
 
 def _diagnose(mixture: Mixture, layout: ChainLayout) -> list[ChainDiagnostics | None]:
-    """For each state, the worse of two traces: its own log density, and the others' beside it."""
+    """For each state, what the worst of its traces shows."""
     diagnostics: list[ChainDiagnostics | None] = [None] * mixture.states.shape[0]
     log_mixture = mixture.log_density()
     for state, samples in layout.traces():
-        own = mixture.states.read(slice(state, state + 1), slice(None))[0][samples]
-        if not np.isfinite(own).all():
-            raise ValueError(
-                f"sample {samples[~np.isfinite(own)][0]} has zero density in its state, {state}; "
-                "pass origins= if the samples are not sorted by state"
-            )
-        traces = (own, log_mixture[samples] - own)
-        varying = [trace for trace in traces if np.ptp(trace) > 1e-9 * np.abs(own).max()] or [own]
-        found = map(diagnose_chains, varying)
+        found = map(diagnose_chains, mixture.states.traces(state, samples, log_mixture))
         diagnostics[state] = max(found, key=lambda each: (not each.reliable, each.r_hat))
     return diagnostics
 

@@ -28,6 +28,10 @@ class States(Result, ABC):
     def take(self, columns: Ints) -> "States":
         """The same states at some of the samples."""
 
+    @abstractmethod
+    def traces(self, state: int, samples: Ints, log_mixture: Floats) -> list[Floats]:
+        """Numbers that show whether chains at one state move, shaped like ``samples``."""
+
     def distinct(self) -> tuple["States", Ints]:
         """The states without repeats, where those are cheap to find, and each sample's column."""
         return self, np.arange(self.shape[1])
@@ -52,6 +56,18 @@ class DenseStates(States):
     def take(self, columns: Ints) -> States:
         return DenseStates(log_density=self.log_density[:, columns])
 
+    def traces(self, state: int, samples: Ints, log_mixture: Floats) -> list[Floats]:
+        """The state's own log density, and the others' beside it; either may be constant."""
+        own = self.log_density[state, samples].astype(np.float64)
+        if not np.isfinite(own).all():
+            raise ValueError(
+                f"sample {samples[~np.isfinite(own)][0]} has zero density in its state, {state}; "
+                "pass origins= if the samples are not sorted by state"
+            )
+        rounding = 1e-12 * np.abs(own).max()
+        both = (own, log_mixture[samples] - own)
+        return [trace for trace in both if np.ptp(trace) > rounding] or [own]
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class TiltedStates(States):
@@ -69,6 +85,9 @@ class TiltedStates(States):
 
     def take(self, columns: Ints) -> States:
         return TiltedStates(values=self.values[columns], tilts=self.tilts)
+
+    def traces(self, state: int, samples: Ints, log_mixture: Floats) -> list[Floats]:
+        return [self.values[samples]]
 
     def distinct(self) -> tuple[States, Ints]:
         values, columns = np.unique(self.values, return_inverse=True)

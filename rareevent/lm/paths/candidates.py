@@ -9,10 +9,12 @@ from scipy import sparse
 from rareevent.arrays import Bools, Floats
 from rareevent.control_variates import ENOUGH_HITS, assign_folds, fit_coefficient
 from rareevent.histogram import bin_index
+from rareevent.lm.paths.chains import Question
 from rareevent.lm.paths.logistic import LogisticPotential
 from rareevent.lm.paths.mixture import BinMasses, MixturePotential
 from rareevent.lm.paths.pooling import Pool
 from rareevent.lm.paths.scoring import BinPotential, PathScorer, Training
+from rareevent.lm.text_counts import Growths
 from rareevent.multistate.mixture import Mixture
 from rareevent.multistate.states import TiltedStates
 from rareevent.selection import Candidate, Fitted, Selection, select_by_cross_fitting
@@ -25,9 +27,12 @@ _TRAINING_SAMPLES = 6_000
 class Contest:
     """Estimates of each bin from each distinct completion, cross-fitted by whole chains."""
 
-    def __init__(self, pool: Pool, scorer: PathScorer) -> None:
+    def __init__(self, question: Question, pool: Pool, edges: Floats) -> None:
+        samples, size = pool.samples, len(pool.samples.scores)
+        assert samples.tree is not None
+        growths = Growths.of(question.start.model)
+        scorer = PathScorer(samples.tree, growths, samples.scores, edges, question.max_tokens)
         self._pool, self._scorer = pool, scorer
-        samples, size = pool.samples, len(scorer.scores)
         self._sample_weights = np.exp(pool.reweighting.log_weights())
         self._weights = np.bincount(pool.completions, self._sample_weights, size)
         # A stretch's first completion has no sample, and no weight, if its first move was taken.

@@ -17,10 +17,8 @@ from rareevent.lm.paths.candidates import CANDIDATES, Contest
 from rareevent.lm.paths.chains import Question
 from rareevent.lm.paths.pooling import Pool, judge_cells
 from rareevent.lm.paths.samples import sample_paths
-from rareevent.lm.paths.scoring import PathScorer
 from rareevent.lm.prompts import Prompts
 from rareevent.lm.readability import ARI
-from rareevent.lm.text_counts import Growths
 from rareevent.run import PathLike, Run, Seed
 from rareevent.status import Status
 
@@ -144,11 +142,11 @@ def path_sampling(
             record_masses=bool(names),
         )
         pool = Pool.build(samples)
-        result = analyse(question, pool, edges, names, folds, bootstrap, run.generator())
+        result = _analyse(question, pool, edges, names, folds, bootstrap, run.generator())
     return replace(result, provenance=run.provenance)
 
 
-def analyse(
+def _analyse(
     question: Question,
     pool: Pool,
     edges: Floats,
@@ -168,7 +166,7 @@ def analyse(
     cells = averages(np.eye(len(edges) + 1), rows, 0 if potentials else bootstrap)
     chosen, ratios = (), {}
     if potentials:
-        contest = start_contest(question, pool, edges)
+        contest = Contest(question, pool, edges)
         selection = contest.run(potentials, folds)
         cells = list(map(_improved, cells, averages(selection.values, pool.completions, bootstrap)))
         everything = np.ones(len(samples.scores), dtype=bool)
@@ -198,12 +196,6 @@ def analyse(
         variance_ratios=ratios,
         **cost,
     )
-
-
-def start_contest(question: Question, pool: Pool, edges: Floats) -> Contest:
-    tree, growths = pool.samples.tree, Growths.of(question.start.model)
-    assert tree is not None
-    return Contest(pool, PathScorer(tree, growths, pool.samples.scores, edges, question.max_tokens))
 
 
 def _improved(plain: Estimate, with_potential: Estimate) -> Estimate:
