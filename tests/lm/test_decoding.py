@@ -114,3 +114,10 @@ def test_tables_are_checked():
         lm.TableModel(["a", "b"], [[0.5, 0.5], [0.5, 0.6]], [[0, 1]])
     with pytest.raises(ValueError, match="states from 0 to 0"):
         lm.TableModel(["a", "b"], [0.5, 0.5], [0, 1])
+
+
+def test_samples_come_by_prompt_across_batches():
+    drawn = lm.sample(MACHINE, ["a", "b"], max_tokens=1, samples=5000, rng=0)
+    shares = [np.mean(drawn.tokens[drawn.origins == origin] == 0) for origin in (0, 1)]
+    np.testing.assert_allclose(shares, [0.5, 0.1], atol=0.03)
+    assert set(drawn.texts) == {"a", "b", ""}
