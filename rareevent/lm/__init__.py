@@ -5,9 +5,11 @@ from rareevent.extras import require_extra
 require_extra("lm", "torch", "transformers")
 
 from rareevent.lm.comparison import EstimatorComparison, compare_estimators
+from rareevent.lm.completions import Completions
 from rareevent.lm.enumeration import enumerate_completions
 from rareevent.lm.events import probability
 from rareevent.lm.expectations import expectation
+from rareevent.lm.generation import sample
 from rareevent.lm.gradient_noise import GradientVariance, gradient_variance
 from rareevent.lm.gradients import sequence_loss
 from rareevent.lm.loading import load
@@ -42,6 +44,7 @@ __all__ = [
     "KL",
     "Batched",
     "Brier",
+    "Completions",
     "Count",
     "EachCount",
     "Entropy",
@@ -79,6 +82,7 @@ __all__ = [
     "ngram_statistics",
     "path_sampling",
     "probability",
+    "sample",
     "sequence_loss",
     "watermark_grid",
 ]
