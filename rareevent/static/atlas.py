@@ -17,6 +17,7 @@ _MOST_IDLENESS = 3  # five fruitless starts, or more where modes are many
 _IDLE_SHARE = 0.06  # of the allowance
 # A design point explains hits whose weight under it is at most exp(this) times its own.
 _SLACK = 1.5
+_FAR_DEPTH = 0.5
 _MOST_RIDGE_POINTS = LOW_DIMENSION
 
 
@@ -71,13 +72,20 @@ class Atlas:
     def has_ridge(self) -> bool:
         return len(self._ridge) > 1
 
-    def share_seen_once(self, hits: Floats) -> float:
-        """The mass in modes that one hit alone reached: by Good and Turing, about that unseen."""
-        once = np.sum(_depth_table(hits, self.anchors) >= 1, axis=0) <= 1
-        once[: self._enumerated] = False
-        if once.sum() < 2 or self.has_ridge:
+    def unseen_share(self, probed: Floats, climbed: Floats) -> float:
+        """Roughly the share of the event that lies in modes not yet found.
+
+        That is the share of the probes' hits far from every known mode, if the search was cut
+        short, or by Good and Turing the mass of the modes that one hit alone reached.
+        """
+        if self.has_ridge or not self.anchors:
             return 0.0
-        return float(LogWeights(self.log_masses).normalized @ once)
+        table = _depth_table(np.vstack([probed, climbed]), self.anchors)
+        far = np.sum(table[: len(probed)].max(axis=1) < _FAR_DEPTH) * self.exhausted
+        once = np.sum(table >= 1, axis=0) <= 1
+        once[: self._enumerated] = False
+        once_share = LogWeights(self.log_masses).normalized @ once * (once.sum() > 1)
+        return float(max(far / max(len(probed) - self.searched, 1), once_share))
 
     def note_estimate(self, log_probability: float) -> None:
         """Take a rough value of the whole probability from another route."""
@@ -141,7 +149,9 @@ class Atlas:
                 self.exhausted |= len(self.points) > 0 and idle < 1.5
                 break
             # The order given while that bears fruit; else the hits least like any known mode.
-            rows = np.argsort(depths[depths < 1] * (idle > 0), kind="stable")[:wave]
+            rows = (
+                np.argsort(depths[depths < 1], kind="stable") if idle else np.arange(len(hits))
+            )[:wave]
             anchors = descent.find_design_points(
                 question, hits[rows], self._is_visited, limit, self._rng
             )

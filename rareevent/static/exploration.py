@@ -29,7 +29,7 @@ class Exploration:
 
     climb: Climb
     atlas: Atlas
-    once_seen_share: float  # of the design points' mass
+    unseen_share: float  # of the event, in modes that the atlas lacks
     stray_share: float  # of the probes' hits
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
 
@@ -96,10 +96,10 @@ class _Explorer:
         lonely = not (climb.arrived or len(atlas.points))
         strays = self.probed if lonely else atlas.unvisited(self.probed)
         share = len(strays) / max(len(self.probed) - atlas.searched, 1)
-        once = atlas.share_seen_once(np.vstack([self.probed, climb.points]))
+        unseen = atlas.unseen_share(self.probed, climb.points)
         allowance = _RELAXATION_SHARE * self.effort * (3 if lonely else 1)
         return Exploration(
-            climb, atlas, once, share, _relax_strays(self.question, strays, allowance, self.rng)
+            climb, atlas, unseen, share, _relax_strays(self.question, strays, allowance, self.rng)
         )
 
     def _allowance(self, share: float = 1.0) -> float:
