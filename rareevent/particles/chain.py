@@ -54,6 +54,13 @@ class Chain:
         for name, function in zip(("step", "score", "returned"), self._functions, strict=True):
             check_callable(name, function)
         self.threshold = as_number("threshold", threshold)
+        self.settings = {
+            "step": step,
+            "start": start,
+            "score": score,
+            "threshold": threshold,
+            "returned": returned,
+        }
         self._draw = start if callable(start) else None
         example = start(np.random.default_rng(0)) if callable(start) else start
         self._start = as_row(example)

@@ -50,10 +50,10 @@ def support(
             before += effort
         least = shares[way] * before / occupied
         for cell in range(len(table)):
-            effort = bin_efforts[bins[way, cell]]
-            if 0 < effort < least:
-                table[cell, EFFORT] *= least / effort
-                table[cell, VALUE] *= least / effort
+            boost = least / bin_efforts[bins[way, cell]]
+            if boost > 1 and boost * (1 + table[cell, EFFORT] + table[cell, VALUE]) < 1e280:
+                table[cell, EFFORT] *= boost
+                table[cell, VALUE] *= boost
             after += cell_weights[cell] * table[cell, EFFORT]
         growth *= after / before if before > 0 else 1.0
     return growth
@@ -70,20 +70,21 @@ def merge(
     scale: float,
     least_worth: float,
     uniforms: Floats,
-    group_paths: Ints,
-    group_worths: Floats,
+    waiting_paths: Ints,
+    waiting_sums: Floats,
+    merged_worths: Floats,
     copies: Ints,
 ) -> tuple[int, int]:
     """Merge light paths in place within each island, and fill in the ``copies`` of every path.
 
     An island's last light path plays roulette if it is worth less than ``least_worth``. Returns
-    the number of copies and of uniforms used. The two group arrays are scratch, for the path that
-    waits for a partner in each group.
+    the number of copies and of uniforms used. The three arrays before ``copies`` are scratch: for
+    each group the path that waits for a partner, with its worth and deserts, and the results.
     """
     queue = copies  # not needed until the end
     total = used = first = 0
     for island in range(len(island_ends)):
-        light = 0
+        light = merged = 0
         for member in range(first, island_ends[island]):
             path = np.uint64(member)
             weight = weights[path] * (outcomes[path] == CEMETERY)
@@ -91,38 +92,48 @@ def merge(
             weights[path], queue[np.uint64(light)] = weight, member
             light += (deserved < MERGE_BELOW) & (weight > 0)
         first = island_ends[island]
-        for group in range(GROUPS):
-            group_paths[group], group_worths[group] = 0, 0.0
         # First within groups; then each group's leftover moves up to the next. The outcomes are
         # coin tosses, so arithmetic stands in for branches.
         for turn in range(light + GROUPS - 1 if light else 0):
             if turn < light:
-                member = queue[turn]
-                cell = np.uint64(cells[np.uint64(member)])
+                member = queue[np.uint64(turn)]
+                cell, weight = np.uint64(cells[np.uint64(member)]), weights[np.uint64(member)]
+                weights[np.uint64(member)] = 0.0
                 slot = np.uint64(groups[cell])
-                worth = weights[np.uint64(member)] * table[cell, VALUE]
+                worth, deserved = weight * table[cell, VALUE], weight * table[cell, EFFORT] * scale
             else:
-                member, worth = group_paths[turn - light], group_worths[turn - light]
-                slot = np.uint64(turn - light + 1)
+                slot = np.uint64(turn - light)
+                member = waiting_paths[slot]
+                worth, deserved = waiting_sums[slot, 0], waiting_sums[slot, 1]
                 if worth == 0:
                     continue
-            summed = worth + group_worths[slot]
-            other = member + (group_paths[slot] - member) * (group_worths[slot] > 0)
-            survivor = other + (member - other) * (uniforms[np.uint64(used)] * summed < worth)
+                waiting_sums[slot, 0] = waiting_sums[slot, 1] = 0.0
+                slot += np.uint64(1)
+            other_worth = waiting_sums[slot, 0]
+            loses = uniforms[np.uint64(used)] * (worth + other_worth) >= worth
+            used += other_worth > 0
+            member += (waiting_paths[slot] - member) * (loses & (other_worth > 0))
+            worth += other_worth
+            deserved += waiting_sums[slot, 1]
+            waits = deserved < MERGE_BELOW
+            waiting_paths[slot] = member
+            waiting_sums[slot, 0], waiting_sums[slot, 1] = worth * waits, deserved * waits
+            queue[np.uint64(merged)], merged_worths[np.uint64(merged)] = member, worth
+            merged += not waits
+        worth = waiting_sums[GROUPS - 1, 0]
+        waiting_sums[GROUPS - 1, 0] = waiting_sums[GROUPS - 1, 1] = 0.0
+        if worth > 0:
+            queue[merged] = waiting_paths[GROUPS - 1]
+            merged_worths[merged] = max(worth, least_worth)
+            merged += uniforms[used] * least_worth < worth
             used += 1
-            cell = np.uint64(cells[np.uint64(survivor)])
-            weights[np.uint64(member + other - survivor)] = 0.0
-            weights[np.uint64(survivor)] = weight = summed / table[cell, VALUE]
-            group_paths[slot] = survivor
-            group_worths[slot] = summed * (weight * table[cell, EFFORT] * scale < MERGE_BELOW)
-        last, worth = group_paths[GROUPS - 1], group_worths[GROUPS - 1]
-        if 0 < worth < least_worth:
-            weights[last] *= least_worth / worth * (uniforms[used] * least_worth < worth)
-            used += 1
-    for path in range(len(weights)):
-        rounded = int(weights[path] * table[np.uint64(cells[path]), EFFORT] * scale + 0.5)
-        copies[path] = rounded + ((rounded == 0) & (weights[path] > 0))
-        total += copies[path]
+        for place in range(merged):
+            path = np.uint64(queue[place])
+            weights[path] = merged_worths[place] / table[np.uint64(cells[path]), VALUE]
+    for member in range(len(weights)):
+        rounded = int(weights[member] * table[np.uint64(cells[member]), EFFORT] * scale + 0.5)
+        copies[member] = rounded + ((rounded == 0) & (weights[member] > 0))
+        total += copies[member]
     return total, used
 
 

@@ -68,7 +68,7 @@ class _Ensemble:
         self.elapsed = self.work = 0
         self.unfinished = self.unfinished_worth = 0.0
         self._uniforms = np.empty(0)
-        self._group_scratch = np.empty(GROUPS, np.int64), np.empty(GROUPS)
+        self._group_scratch = np.zeros(GROUPS, np.int64), np.zeros((GROUPS, 2))
         self._bin_scratch = np.empty(max(GROUPS, guide.cells))
 
     def run(self, history: list[Sweep] | None) -> Arrays:
@@ -123,7 +123,7 @@ class _Ensemble:
             count, used = merge(
                 stopped.outcomes, cells, self.weights, self.island_ends, table,
                 guide.bins[period, 0], shrinkage * scale, least_worth,
-                self._fresh_uniforms(len(cells) + GROUPS * islands), *self._group_scratch, copies,
+                self._fresh_uniforms(len(cells) + 1), *self._group_scratch, np.empty(len(cells)), copies,
             )  # fmt: skip
             self._uniforms = self._uniforms[used:]
             if (count - islands) * stride <= spendable:
@@ -148,5 +148,5 @@ class _Ensemble:
 
     def _fresh_uniforms(self, count: int) -> Floats:
         if len(self._uniforms) < count:
-            self._uniforms = self.rng.random(4 * count)
+            self._uniforms = self.rng.random(3 * count + 1000)
         return self._uniforms

@@ -14,7 +14,7 @@ from rareevent.particles.hitting.exploration import Places
 from rareevent.particles.hitting.guide import Guide
 from rareevent.particles.hitting.history import trace
 from rareevent.particles.hitting.pilot import Pilot
-from rareevent.particles.hitting.result import HittingEstimate
+from rareevent.particles.hitting.result import HittingEstimate, speed_hint
 from rareevent.particles.hitting.transitions import Arrays, work_of
 from rareevent.particles.hitting.verdict import (
     combine,
@@ -29,10 +29,6 @@ LEAST_BUDGET = 1_000
 MOST_PATHS = 10_000
 FEWEST_ISLANDS, MOST_ISLANDS = 12, 128
 MOST_NUMBERS_PER_SWEEP = 250_000
-SPEED_HINT = (
-    "This ran as plain Python. With step, score and returned compiled by numba.njit, cheap steps "
-    "run about 100 times faster, and on all cores."
-)
 
 
 def hitting_probability(
@@ -70,24 +66,14 @@ def hitting_probability(
     paths = as_count("paths", paths, at_least=0, at_most=MOST_PATHS)
     if max_steps is not None:
         max_steps = as_count("max_steps", max_steps, at_least=0)
-    settings = {
-        "step": step,
-        "start": start,
-        "score": score,
-        "threshold": threshold,
-        "returned": returned,
-        "max_steps": max_steps,
-        "budget": budget,
-        "paths": paths,
-    }
-    options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint}
+    settings = {**chain.settings, "max_steps": max_steps, "budget": budget, "paths": paths}
     with Run(
-        "hitting_probability", settings, rng=rng, total=budget, unit="transitions", **options
-    ) as run:
+        "hitting_probability", settings, rng=rng, n_jobs=n_jobs, progress=progress,
+        checkpoint=checkpoint, total=budget, unit="transitions",
+    ) as run:  # fmt: skip
         question = Question(chain, chain.threshold, max_steps, _patience(chain, max_steps, budget))
         estimate = _estimate(question, budget, paths, run)
-    hint = "" if chain.compiled else SPEED_HINT
-    return replace(estimate, work_unit="transitions", hint=hint, provenance=run.provenance)
+    return replace(estimate, hint=speed_hint(chain), provenance=run.provenance)
 
 
 def _patience(chain: Chain, max_steps: int | None, budget: int) -> int:
@@ -138,7 +124,7 @@ def _produce(question: Question, guide: Guide, budget: int, run: Run) -> list[Ar
     """Run the islands, in tasks whose number depends on the question and not on the workers."""
     paths_abreast = budget / guide.path_steps
     # Islands that share a budget lend to each other, and wide sweeps dilute Python's overhead.
-    tasks = 2 ** int(np.clip(math.log2(paths_abreast / 2_000), 0, 4))
+    tasks = 2 ** int(np.clip(math.log2(paths_abreast / 4_000), 0, 4))
     numbers = paths_abreast * (question.chain.dimension + 4)
     tasks = max(tasks, math.ceil(numbers / MOST_NUMBERS_PER_SWEEP))
     islands = math.ceil(np.clip(paths_abreast / 12, FEWEST_ISLANDS, MOST_ISLANDS) / tasks)

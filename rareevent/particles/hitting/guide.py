@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from rareevent.arrays import Floats, Ints
 from rareevent.particles.hitting.model import CellModel, Solution
@@ -16,11 +16,12 @@ SMALLEST = 1e-300
 
 # Shares of the budget. The first alone would be optimal if the model were right (Aristoff and
 # Zuckerman, 2020); each of the others bounds the harm of one way in which it can be wrong.
-BY_VALUE = 0.18  # the deviation within a cell went unseen
+BY_VALUE = 0.1  # the deviation within a cell went unseen
 BY_BAND = 0.15  # a cell was wrongly judged worse than others of its score
 AT_ANY_TIME = 0.05  # the time needed was overestimated
 FLAT = 0.01  # a route was missed altogether
 PRIOR_MOVES = 3.0
+POOLING = 0.6
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ def make_guide(
     start = np.bincount(start_cells, minlength=model.cells) / len(start_cells)
     (visits, values, deviations), period_steps = _solve(model, start, stride, max_steps, patience)
     spending = visits * model.steps
+    if start @ values[0] < SMALLEST:  # no way to the goal is known, so all cells are alike
+        values = deviations = np.full(values.shape, 1e-6)
     bands = partition.cell_bands
+    deviations = _smoothed(deviations, values, visits)
 
     def normalised(effort: Floats) -> Floats:
         effort = effort + SMALLEST
@@ -95,8 +99,7 @@ def make_guide(
     groups = _groups(worths, spending * efforts)
     binnings = [groups, *(each * GROUPS // (each.max() + 1) for each in bands)]
     shares = [support] + [support / len(bands)] * len(bands) + [support / 4]
-    probability = float(start @ values[0])
-    path_steps = (spending * values).sum() / probability if probability > 0 else spending.sum()
+    path_steps = (spending * values).sum() / (start @ values[0])
     return Guide(
         partition=partition,
         stride=stride,
@@ -129,6 +132,21 @@ def _solve(
     if start @ timed.values[0] > 0:
         return timed, math.ceil(max_steps / stride) * stride / len(timed.values)
     return model.solve(start, max_steps / stride, timed=False), math.inf
+
+
+def _smoothed(deviations: Floats, values: Floats, visits: Floats) -> Floats:
+    """Deviations rest on rare jumps, so cells of similar value pool their ratio to the value."""
+    order = np.argsort(values, axis=1)
+    window = np.ones(2 * min(values.shape[1] // 10, 25) + 1)
+    pooled = [
+        ndimage.convolve1d(
+            np.take_along_axis(visits * table, order, axis=1), window, mode="constant"
+        )
+        for table in (deviations, values)
+    ]
+    ratios = np.empty(values.shape)
+    np.put_along_axis(ratios, order, pooled[0] / (pooled[1] + SMALLEST), axis=1)
+    return POOLING * values * ratios + (1 - POOLING) * deviations
 
 
 def _band_means(table: Floats, spending: Floats, bands: Ints) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.estimate import Estimate
+from rareevent.particles.chain import Chain
 from rareevent.result import Result
 
 
@@ -35,6 +36,7 @@ class HittingTime(Result):
 class HittingEstimate(Estimate):
     """A hitting probability, with when and how the chain gets there."""
 
+    work_unit: str = "transitions"
     hitting_time: HittingTime = field(default_factory=HittingTime)
     paths: tuple[Floats, ...] = ()  # each (steps + 1,) or (steps + 1, dimension), start to hit
     cemetery: float = 0.0  # the probability of the paths that had not ended when the budget did
@@ -56,3 +58,12 @@ class HittingEstimate(Estimate):
                 f"90% from {time.quantile(0.05):.0f} to {time.quantile(0.95):.0f}"
             )
         return "\n".join(filter(None, [*lines, self.hint]))
+
+
+def speed_hint(chain: Chain) -> str:
+    if chain.compiled:
+        return ""
+    return (
+        "This ran as plain Python. With step, score and returned compiled by numba.njit, a cheap "
+        "step runs tens of times faster, and on all cores."
+    )
