@@ -24,6 +24,7 @@ from rareevent.multistate.estimators import mbar, mbar_tilted
 from rareevent.multistate.reweighting import Reweighting
 from rareevent.particles.bias import GridCrossing, brownian_grid_crossing, perturbation_bound
 from rareevent.particles.finite import StoppedKernel, finite_log_normalizers, stopped_kernel
+from rareevent.particles.hitting.adaptive import adaptive_multilevel_splitting
 from rareevent.particles.hitting.estimator import hitting_probability
 from rareevent.particles.hitting.result import HittingEstimate, HittingTime
 from rareevent.particles.model import FeynmanKac
@@ -120,6 +121,7 @@ __all__ = [
     "StoppedKernel",
     "StudentCopula",
     "Verdict",
+    "adaptive_multilevel_splitting",
     "adaptive_splitting",
     "brownian_grid_crossing",
     "chain_mean",
