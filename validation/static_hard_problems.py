@@ -34,7 +34,9 @@ def any_of(probability: float, count: int) -> float:
 
 def average_over_normal(function: Callable[[float], float]) -> float:
     pieces = [
-        integrate.quad(lambda z: function(z) * np.exp(-z * z / 2), start, start + 1, epsabs=0)[0]
+        integrate.quad(
+            lambda z: function(z) * np.exp(-z * z / 2), start, start + 1, epsabs=1e-18, limit=200
+        )[0]
         for start in range(-12, 12)
     ]
     return float(sum(pieces) / sqrt(2 * np.pi))

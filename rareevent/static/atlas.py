@@ -75,17 +75,26 @@ class Atlas:
     def unseen_share(self, probed: Floats, climbed: Floats) -> float:
         """Roughly the share of the event that lies in modes not yet found.
 
-        That is the share of the probes' hits far from every known mode, if the search was cut
+        That is the share of the probes' hits that no known mode explains, if the search was cut
         short, or by Good and Turing the mass of the modes that one hit alone reached.
         """
-        if self.has_ridge or not self.anchors:
+        if len(self.anchors) < 2 or self.has_ridge or self.is_continuum:
             return 0.0
         table = _depth_table(np.vstack([probed, climbed]), self.anchors)
-        far = np.sum(table[: len(probed)].max(axis=1) < _FAR_DEPTH) * self.exhausted
+        # Inflated hits often lie in several modes at once, which hides the unknown ones.
+        far = 2 * np.sum(table[: len(probed)].max(axis=1) < 1) * self.exhausted
         once = np.sum(table >= 1, axis=0) <= 1
         once[: self._enumerated] = False
-        once_share = LogWeights(self.log_masses).normalized @ once * (once.sum() > 1)
+        once_share = LogWeights(self.log_masses).normalized @ once * (once.sum() > 1) / 2
         return float(max(far / max(len(probed) - self.searched, 1), once_share))
+
+    @property
+    def is_continuum(self) -> bool:
+        """Whether most design points have a near neighbour, as the times of a first passage do."""
+        if len(self.points) < 4:
+            return False
+        rays = self.points / lengths(self.points)[:, None]
+        return bool(np.median((rays @ rays.T - np.eye(len(rays))).max(axis=1)) > 0.65)
 
     def note_estimate(self, log_probability: float) -> None:
         """Take a rough value of the whole probability from another route."""
@@ -131,7 +140,7 @@ class Atlas:
         return hits[~adopted]
 
     def search(self, hits: Floats, allowance: float) -> int:
-        """Descend from unexplained ``hits`` in waves; return how many modes were new."""
+        """Descend from the least explained of ``hits`` in waves; return how many modes were new."""
         question, known = self._question, self.searched
         limit = question.calls + allowance
         smallest_wave = int(np.clip(0.035 * allowance / (question.dimension + 40), 1, 8))
@@ -148,10 +157,7 @@ class Atlas:
             if wave < 1 or self._is_hopeless(allowance):
                 self.exhausted |= len(self.points) > 0 and idle < 1.5
                 break
-            # The order given while that bears fruit; else the hits least like any known mode.
-            rows = (
-                np.argsort(depths[depths < 1], kind="stable") if idle else np.arange(len(hits))
-            )[:wave]
+            rows = np.argsort(np.maximum(depths[depths < 1], _FAR_DEPTH), kind="stable")[:wave]
             anchors = descent.find_design_points(
                 question, hits[rows], self._is_visited, limit, self._rng
             )

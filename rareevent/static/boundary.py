@@ -15,7 +15,7 @@ _MOST_HALVINGS = 12
 BISECTION_CALLS = 18  # the most for one segment
 STATIONARY_CALLS = 5
 ANGLE_BISECTIONS = 6
-_DIFFERENCE_STEP = 2e-3
+DIFFERENCE_STEP = 2e-3
 _TANGENTS = STATIONARY_CALLS - 2
 _FEELER_LENGTH = 0.6
 
@@ -62,33 +62,21 @@ def check_stationary(
     rays = (points / radii[:, None])[:, None]
     tangents = rng.standard_normal((count, _TANGENTS, dimension)) / math.sqrt(dimension)
     tangents -= rays * np.sum(tangents * rays, axis=2, keepdims=True)
-    steps = _DIFFERENCE_STEP * np.concatenate([0 * rays, rays, tangents], axis=1)
+    steps = DIFFERENCE_STEP * np.concatenate([0 * rays, rays, tangents], axis=1)
     scores = question.scores((points[:, None] + steps).reshape(-1, dimension))
-    slopes = _unit_differences(scores.reshape(count, _TANGENTS + 2))
+    scores = scores.reshape(count, STATIONARY_CALLS)
+    with np.errstate(all="ignore"):
+        slopes = unit_rows(scores[:, 1:] - scores[:, :1])
     sideways = dimension * np.mean(slopes[:, 1:] ** 2, axis=1) * radii**2
     return (slopes[:, 0] > 0) & (sideways < 0.1 * slopes[:, 0] ** 2), slopes.any(axis=1)
 
 
-def _unit_differences(scores: Floats) -> Floats:
-    """Each row less its first entry, scaled to length 1; zeros if flat or not finite."""
+def unit_rows(rows: Floats) -> Floats:
+    """Each row scaled to length 1, however large or small; zeros if it is zero or not finite."""
     with np.errstate(all="ignore"):
-        differences = scores[:, 1:] - scores[:, :1]
-        differences /= np.abs(differences).max(axis=1, keepdims=True)
-        differences /= lengths(differences)[:, None]
-    return np.nan_to_num(differences, nan=0.0) * np.isfinite(differences).all(axis=1)[:, None]
-
-
-def gradient_normals(question: Question, points: Floats) -> Floats:
-    """The unit gradient at each point, by forward differences."""
-    count, dimension = points.shape
-    scores = np.empty(count * (dimension + 1))
-    for start in range(0, len(scores), question.chunk_rows):
-        rows = np.arange(start, min(start + question.chunk_rows, len(scores)))
-        owners, columns = np.divmod(rows, dimension + 1)
-        moved = points[owners]
-        moved[np.arange(len(rows)), columns - 1] += _DIFFERENCE_STEP * (columns > 0)
-        scores[rows] = question.scores(moved)
-    return _unit_differences(scores.reshape(count, dimension + 1))
+        rows = rows / np.abs(rows).max(axis=1, keepdims=True)
+        rows /= lengths(rows)[:, None]
+    return np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0.0)
 
 
 def felt_normal(question: Question, miss: Floats, hit: Floats) -> Floats:

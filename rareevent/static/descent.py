@@ -9,6 +9,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.static import boundary
 from rareevent.static.boundary import BISECTION_CALLS, PRECISION, bisect, lengths
 from rareevent.static.components import LOW_DIMENSION
+from rareevent.static.gradients import gradient_normals
 from rareevent.static.question import Question
 
 _MOST_CUTS = 8
@@ -84,7 +85,7 @@ class _Descent:
             if not len(rows := self._affordable(rows, question.dimension + 3 + BISECTION_CALLS)):
                 return
             rows = self._step(
-                rows, boundary.gradient_normals(question, self.outer[rows]), 2 * PRECISION
+                rows, gradient_normals(question, self.outer[rows], rng), 2 * PRECISION
             )
             if not len(rows):
                 return

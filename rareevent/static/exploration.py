@@ -96,6 +96,8 @@ class _Explorer:
         lonely = not (climb.arrived or len(atlas.points))
         strays = self.probed if lonely else atlas.unvisited(self.probed)
         share = len(strays) / max(len(self.probed) - atlas.searched, 1)
+        if atlas.is_continuum:  # they lie between its design points
+            strays = strays[:0]
         unseen = atlas.unseen_share(self.probed, climb.points)
         allowance = _RELAXATION_SHARE * self.effort * (3 if lonely else 1)
         return Exploration(

@@ -23,10 +23,14 @@ def first_clusters(exploration: Exploration) -> Mixture[Component]:
     sources = [(exploration.fitted_strays, 0.25)]
     if len(unexplained) > 0.02 * len(climbed):
         sources.append((unexplained, max(len(unexplained) / len(climbed), 0.2)))
+    # Chains that are still far out have found nothing that matters.
+    farthest = 60 - 2 * atlas.log_masses.max() if atlas.anchors else np.inf
     for points, share in sources:
         if len(points):
             clusters = fit_clusters(Cloud.from_chains(points), None, _MOST_CLUSTERS // 3)
-            found += [(cluster, share * fraction) for cluster, fraction in clusters]
+            found += [
+                (each, share * part) for each, part in clusters if each.mean @ each.mean < farthest
+            ]
     return Mixture(*zip(*found, strict=True))
 
 
@@ -43,7 +47,7 @@ def refit(
     members = np.bincount(labels, minlength=count)
     # Shares seen through few points are noisy, so the former shares count as a few points each,
     # unless enough points show them to be far too high.
-    prior = min(5 * count / weights.effective_size, 2.0) * shares
+    prior = min(5 * count / weights.effective_size, 4.0) * shares
     shares = observed + prior * np.where(members < 10, 1.0, np.minimum(1, 10 * observed / shares))
     shares /= shares.sum()
     found, room = [], _MOST_CLUSTERS - count

@@ -140,7 +140,7 @@ def _misses_hits(exploration: Exploration, fitted: Blend, last: Round, calls: in
     if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
         witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb
     proposal, error = fitted.proposal(), math.sqrt(last.second_moment / calls)
-    if exploration.unseen_share * (1 - fitted.rival_share) > max(1.5 * error, 0.12):
+    if exploration.unseen_share * (1 - fitted.rival_share) > max(0.7 * error, 0.05):
         return True
     for points, share in witnesses:
         # The final draws would seldom reach a point whose weight is this far above the mean.

@@ -18,7 +18,7 @@ from rareevent.weights import LogWeights
 LEAST_EFFECTIVE_SIZE = 10
 _AMPLE_EFFECTIVE_SIZE = 40
 _HOPELESS_TAIL = 1.1  # beyond 1 even the mean would be infinite
-_LEAST_FREEDOM = 4.0
+_LEAST_FREEDOM = 3.0
 _LEAST_EFFECTIVE_REPLICATES = 2.5
 
 
@@ -91,8 +91,8 @@ class TailSample(Result):
             trusted = terms.effective_size >= _AMPLE_EFFECTIVE_SIZE or (
                 terms.effective_size >= LEAST_EFFECTIVE_SIZE and terms.tail_index() < _HOPELESS_TAIL
             )
-            # A variance that rests on a few large terms is worth only that many degrees of freedom.
-            freedom = max(LogWeights(2 * terms.log_weights).effective_size, _LEAST_FREEDOM)
+            # A variance that rests on a few large terms has few degrees of freedom.
+            freedom = max(LogWeights(2 * terms.log_weights).effective_size / 2, _LEAST_FREEDOM)
             freedom = min(freedom, estimate.degrees_of_freedom)
             estimate = dataclasses.replace(estimate, degrees_of_freedom=freedom)
         if trusted:
