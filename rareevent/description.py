@@ -86,7 +86,7 @@ def _code_facts(value: Any, seen: set[int]) -> Iterator[Any]:
             pass
         case _ if callable(value) and isinstance(value.__call__, MethodType):
             parts = [value.__call__]
-        case _ if dataclasses.is_dataclass(value):
+        case _ if dataclasses.is_dataclass(value) or hasattr(value, "describe"):
             parts = _attributes(value, seen)
     for part in parts:
         yield from _code_facts(part, seen)

@@ -172,8 +172,8 @@ class Estimate(Result):
             return min(low, 0.0), min(high, 0.0)
         return low, high
 
-    def to_dict(self) -> dict[str, Any]:
-        """The estimate as dicts, lists, numbers and strings, with its 95% interval."""
+    def readings(self) -> dict[str, Any]:
+        """The value, its errors and its 95% interval, by name."""
         readings = {
             "value": self.value,
             "log_value": self.log_value,
@@ -184,14 +184,26 @@ class Estimate(Result):
         }
         if self.scaled_value < 0:
             del readings["log_value"], readings["log_confidence_interval"]
-        return plain(readings) | super().to_dict()
+        return readings
+
+    def to_dict(self) -> dict[str, Any]:
+        """The readings and all fields as dicts, lists, numbers and strings."""
+        return plain(self.readings()) | super().to_dict()
 
     def value_text(self) -> str:
         """The value to the digits that its error warrants, however small it is."""
         return self._text(self.value, self.log_value)
 
+    def error_text(self) -> str:
+        """The standard error, in percent for a positive quantity; empty if it means nothing."""
+        if not self.reliable or math.isinf(self.relative_error):
+            return ""
+        if self.quantity == "real":
+            return f"{self.standard_error:.2g}"
+        return f"{float(f'{100 * self.relative_error:.2g}'):g}%"
+
     def interval_text(self) -> str:
-        """The 95% interval, likewise."""
+        """The 95% interval, to the same digits as the value."""
         ends = zip(self.confidence_interval(), self.log_confidence_interval(), strict=True)
         return " to ".join(self._text(*end) for end in ends)
 
@@ -199,11 +211,8 @@ class Estimate(Result):
         notes = [f"95% interval {self.interval_text()}"]
         if self.work:
             notes.append(f"{self.work:,.0f} {self.work_unit}")
-        error = ""
-        if self.reliable and math.isfinite(self.relative_error):
-            in_percent = f"{float(f'{100 * self.relative_error:.2g}'):g}%"
-            error = f" +- {f'{self.standard_error:.2g}' if self.quantity == 'real' else in_percent}"
-        line = f"{self.value_text()}{error} ({', '.join(notes)})"
+        number = " +- ".join(filter(None, [self.value_text(), self.error_text()]))
+        line = f"{number} ({', '.join(notes)})"
         if self.status is Status.SUCCESS:
             return line
         return f"{line} {'' if self.reliable else 'UNRELIABLE, '}{self.status}: {self.message}"
