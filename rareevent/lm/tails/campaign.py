@@ -19,10 +19,10 @@ _SURVEY_PART, _SURVEY_SIZES = 0.03, (12, 256)
 class Campaign:
     """Takes the survey at once, then the pilot and the final stage on request."""
 
-    def __init__(self, question: Question, budget: int, run: Run) -> None:
+    def __init__(self, question: Question, budget: int, run: Run, spent: int = 0) -> None:
         self.question, self._run = question, run
         self._passes = question.passes + question.adviser_passes
-        self.work = self._passes * question.start.prompt_work
+        self.work = spent + self._passes * question.start.prompt_work
         self._budget = budget
         if self._affordable() < 2:
             raise ValueError(
@@ -30,7 +30,9 @@ class Campaign:
                 f"it must be at least {self.work + 2 * question.completion_work:,}"
             )
         count = self._affordable()
-        self.can_learn = count >= _FEWEST_FOR_ISLANDS * self._passes
+        self.can_learn = (
+            budget - self.work >= _FEWEST_FOR_ISLANDS * self._passes * question.max_tokens
+        )
         if self.can_learn:
             count = int(np.clip(_SURVEY_PART * count, *_SURVEY_SIZES))
         self.survey = self._sample_plainly(count)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
+from rareevent.lm.tails.critic import Critic
 from rareevent.lm.tails.forecast import Forecast
 from rareevent.lm.tails.moves import Menu, Moves
 from rareevent.lm.tails.running import RunningScore
 from rareevent.lm.tails.trace import Singles
 
-# The opinions are the plain one, the curious one, two for each forecast, and then any advisers.
+# The opinions are: plain, curious, two for each forecast and the critic, and advisers.
 CURIOUS, FORECASTS = 1, 2
 
 
@@ -31,36 +32,49 @@ class Guide:
     curiosity: float = 0.0  # the chance of a forced move at each step
     novelty: Floats | None = None  # (moves,) how much each is worth forcing
     forecasts: tuple[Forecast, ...] = ()
+    critic: Critic | None = None  # of the first forecast
 
     @property
     def own_opinions(self) -> int:
-        return FORECASTS + 2 * len(self.forecasts)
+        return FORECASTS + 2 * (len(self.forecasts) + (self.critic is not None))
 
     def factors(self, tokens: Ints, running: Floats, features: Singles, menu: Menu) -> Floats:
         """(rows, own opinions, moves) how each opinion values each move, after equal lengths."""
         factors = [np.ones(menu.masses.shape), self._curious_factors(menu.masses)]
-        for forecast in self.forecasts:
-            sharp = np.maximum(self._rewards(forecast, tokens, running, features, menu), 1e-280)
-            factors += [sharp, np.sqrt(sharp)]
-        return np.stack(factors, axis=1)
-
-    def _rewards(
-        self, forecast: Forecast, tokens: Ints, running: Floats, features: Singles, menu: Menu
-    ) -> Floats:
-        position = tokens.shape[1]
-        rewards = forecast.after_moves(
-            position, running, features, menu.masses, self.anchors(tokens)
-        )
+        state = tokens.shape[1], running, features, menu.masses
+        rewards = [
+            forecast.after_moves(*state, self.anchors(tokens)) for forecast in self.forecasts
+        ]
+        for reward in rewards:
+            factors += [reward + 1e-280, np.sqrt(reward + 1e-280)]
+        if not rewards:
+            return np.stack(factors, axis=1)
+        chain_values = (rewards[0] * menu.masses).sum(axis=1)
+        if self.critic is not None:
+            # The critic says what a prefix is worth, and the chain which moves bring that about.
+            values = self.critic.values(self.forecasts[0], *state, chain_values)
+            for factor, value in zip(factors[FORECASTS : FORECASTS + 2], values.T, strict=True):
+                factors.append(
+                    factor / (factor * menu.masses).sum(axis=1)[:, None] * value[:, None]
+                )
+        stacked = np.stack(factors, axis=1)
         if (stop := self.moves.stop) is not None and not self.running.question.costly:
             # What stopping now would score need not be forecast.
-            worth = (rewards * menu.masses).sum(axis=1)
-            rows = np.flatnonzero(menu.masses[:, stop] > 0.02 * worth)
+            rows = np.flatnonzero(menu.masses[:, stop] > 0.02 * chain_values)
             finals = running[rows]
             if len(rows) and not self.running.is_plain:
                 finals = self.running.if_ended(tokens[rows])
             known = ~np.isnan(finals)
-            rewards[rows[known], stop] = forecast.reward(finals[known])
-        return rewards
+            stacked[rows[known], FORECASTS:, stop] = self.final_values(finals[known])
+        return np.maximum(stacked, 1e-280)
+
+    def final_values(self, scores: Floats) -> Floats:
+        """(rows, opinions from FORECASTS on) the worth of completions that have finished."""
+        rewards = [forecast.reward(scores)[:, None] for forecast in self.forecasts]
+        values = [reward ** np.array([1.0, 0.5]) for reward in rewards]
+        if self.critic is not None:
+            values.append(rewards[0] ** self.critic.powers)
+        return np.maximum(np.hstack([np.zeros((len(scores), 0)), *values]), 1e-280)
 
     def anchors(self, tokens: Ints) -> Ints:
         """The empty prefix has an anchor to itself."""

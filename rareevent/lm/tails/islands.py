@@ -162,9 +162,7 @@ class _Particles(Hook):
         guide = self._guide
         worth = np.zeros((len(self.roots), len(guide.shares)))  # logs
         worth[:, CURIOUS] = self._curious_worth
-        for index, forecast in enumerate(guide.forecasts):
-            sharp = FORECASTS + 2 * index
-            worth[:, sharp : sharp + 2] = np.log(forecast.reward(self._running))[:, None] * [1, 0.5]
+        worth[:, FORECASTS : self._own] = np.log(guide.final_values(self._running))
         worth[step.rows, FORECASTS : self._own] = np.log(means[:, FORECASTS:])
         for opinion, adviser in enumerate(self.advisers, self._own):
             worth[:, opinion] = np.maximum(adviser.log_worth(step), -1e6)

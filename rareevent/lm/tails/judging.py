@@ -32,7 +32,7 @@ def judged(contains: ScoreSet, final: Stage, pilots: Sequence[Stage], survey: Su
     estimate = Estimate.from_log_samples(log_totals)
     log_means = [plain.log_value, *(stage.log_mean(contains(stage.scores)) for stage in pilots)]
     work = np.array([survey.work, *(stage.work for stage in (*pilots, final))]) + 1.0
-    log_pooled = log_mean_exp(np.log(work / work.mean()) + [*log_means, estimate.log_value])
+    log_pooled = log_mean_exp(np.log(work / work.mean()) + np.append(log_means, estimate.log_value))
     excess = log_pooled - estimate.log_confidence_interval()[1]
     bounds = (-math.inf, plain.log_confidence_interval()[1])
     if estimate.scaled_value == 0:

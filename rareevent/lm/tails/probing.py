@@ -9,7 +9,8 @@ from rareevent.lm.network import PAD
 from rareevent.lm.tails.moves import Moves
 from rareevent.lm.tails.running import RunningScore
 from rareevent.lm.tails.survey import Survey
-from rareevent.lm.tails.vocabulary import SMALL_VOCABULARY, grouped_moves, token_moves
+from rareevent.lm.tails.vocabulary import SMALL_VOCABULARY, given_moves, grouped_moves, token_moves
+from rareevent.lm.watermarks.score import WatermarkScore
 
 _CONTEXT = 6
 _CHUNK = 8_192
@@ -20,6 +21,9 @@ def choose_moves(running: RunningScore, survey: Survey, budget: int) -> tuple[Mo
     """The moves that suit a score, and its running score with each token's effect."""
     question, model = running.question, running.question.model
     small = model.vocab_size <= SMALL_VOCABULARY
+    if isinstance(question.observable, WatermarkScore):
+        colours = question.observable.watermark.classes
+        return given_moves(model, colours, colours(question.start).count), running
     if not question.observable.from_tokens:
         effects = np.log(survey.frequencies + 1e-12)
     elif small and running.stride == 1:
@@ -29,8 +33,7 @@ def choose_moves(running: RunningScore, survey: Survey, budget: int) -> tuple[Mo
         running = replace(running, effects=_in_score_units(effects, running, survey))
     if small:
         return token_moves(model, repeats_matter=False), running
-    cues = np.zeros(0, np.int64)
-    return grouped_moves(model, effects, survey.frequencies, cues), running
+    return grouped_moves(model, effects, survey.frequencies), running
 
 
 def _token_effects(running: RunningScore, survey: Survey, budget: int) -> Floats:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -19,9 +19,11 @@ from rareevent.lm.observables import (
     TextFunction,
     as_observable,
 )
+from rareevent.lm.potentials import PotentialLike, as_potential
 from rareevent.lm.prefixes import Prefixes
 from rareevent.lm.prompts import Prompts
-from rareevent.lm.tails.advisers import Adviser, ProposalAdviser
+from rareevent.lm.tails.advisers import Adviser, PotentialAdviser, ProposalAdviser
+from rareevent.lm.tails.tail import Indicator, Tail
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,7 @@ class Question:
         if proposal is not None:
             check_model("proposal", proposal)
             model.vocabulary.check_same(proposal.vocabulary, "proposal")
+            proposal.start(prompt, max_tokens)  # checks its context window
             advisers.append(partial(ProposalAdviser, proposal))
         # Scores are batched because they are slow, as a classifier is.
         batched = isinstance(score, Batched) and not isinstance(score, TextFunction)
@@ -69,6 +72,7 @@ class Question:
             max_tokens=max_tokens,
             costly=costly,
             advisers=tuple(advisers),
+            passes=1 + len(score.models),
             adviser_passes=int(proposal is not None),
             settings={
                 "model": model,
@@ -79,6 +83,12 @@ class Question:
                 "score_prefixes": not costly,
             },
         )
+
+    def with_potential(self, potential: PotentialLike, tail: Tail) -> Self:
+        potential, event = as_potential(potential), Indicator(self.observable, tail)
+        adviser = partial(PotentialAdviser, potential, event, self.max_tokens)
+        settings = self.settings | {"potential": potential}
+        return replace(self, advisers=(*self.advisers, adviser), settings=settings)
 
     @property
     def model(self) -> Model:

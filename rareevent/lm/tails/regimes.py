@@ -111,8 +111,11 @@ class Regimes:
     def of(
         self, features: Singles, masses: Floats | Singles, levels: Floats, anchors: Ints
     ) -> Ints:
-        points = _compress(self.outlook(features, masses), self.middle, self.spread, levels)
-        return self.table[anchors, vq(points, self.centres)[0]]
+        return self.table[anchors, vq(self.points(features, masses, levels), self.centres)[0]]
+
+    def points(self, features: Singles, masses: Floats | Singles, levels: Floats) -> Floats:
+        """The coordinates in which prefixes are clustered."""
+        return _compress(self.outlook(features, masses), self.middle, self.spread, levels)
 
 
 def _compress(raw: Floats, middle: Floats, spread: Floats, levels: Floats) -> Floats:

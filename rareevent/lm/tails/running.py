@@ -10,6 +10,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.lm.network import PAD
 from rareevent.lm.tails.question import Question
 from rareevent.lm.tails.survey import Survey
+from rareevent.lm.watermarks.score import WatermarkScore
 
 _FILLERS = 6
 _TRIAL_ROWS = 64
@@ -71,6 +72,8 @@ class RunningScore:
         plain = cls(question, axis, np.zeros(0, np.int64), np.ones(len(done)), 0 * done)
         if not question.observable.from_tokens:
             return plain
+        if isinstance(question.observable, WatermarkScore):
+            return replace(plain, scales=np.sqrt(done))  # the green count, less its mean
         typical_step = axis(survey.scores).var() / question.max_tokens
         if plain.unexplained(survey, by_repeat=False) <= 0.1 * typical_step:
             return plain

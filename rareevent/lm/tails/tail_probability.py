@@ -2,48 +2,30 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from rareevent.arrays import Bools, Floats
 from rareevent.estimate import Estimate
 from rareevent.lm.tails.campaign import Campaign
 from rareevent.lm.tails.goals import Goal
 from rareevent.lm.tails.judging import judged, plain_estimate
 from rareevent.lm.tails.pilot import Pilot
-from rareevent.lm.tails.question import Question
 from rareevent.lm.tails.results import TailEstimate, draw_examples
 from rareevent.lm.tails.running import Axis
 from rareevent.lm.tails.stages import Stage
 from rareevent.lm.tails.survey import Survey
+from rareevent.lm.tails.tail import Tail
 from rareevent.run import Run
 from rareevent.status import Status
 
 _LEARNING_SHARPNESS, _FINAL_SHARPNESS = 1.3, 2.5
 
 
-@dataclass(frozen=True)
-class Tail:
-    """The scores for which ``sign * score`` reaches, or strictly passes, ``sign * threshold``."""
-
-    threshold: float
-    sign: float
-    strict: bool = False
-
-    def __call__(self, scores: Floats) -> Bools:
-        beyond = np.greater if self.strict else np.greater_equal
-        return beyond(self.sign * scores, self.sign * self.threshold)
-
-    def opposite(self) -> "Tail":
-        return Tail(self.threshold, -self.sign, not self.strict)
-
-
-def tail_probability(question: Question, tail: Tail, budget: int, run: Run) -> TailEstimate:
-    campaign = Campaign(question, budget, run)
+def tail_probability(campaign: Campaign, tail: Tail, run: Run) -> TailEstimate:
     if not campaign.can_learn:
         return _result(campaign, tail, plain_estimate(tail, campaign.survey), campaign.survey, run)
-    if tail(campaign.survey.scores).mean() <= 0.5:
+    # Advice is about the event itself, and would mislead a search for its opposite.
+    if tail(campaign.survey.scores).mean() <= (0.9 if campaign.question.advisers else 0.5):
         return _rarer_side(campaign, tail, run)
     return _through_opposite(_rarer_side(campaign, tail.opposite(), run))
 

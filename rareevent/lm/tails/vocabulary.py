@@ -1,4 +1,4 @@
-"""Choosing the moves: tokens are grouped by what they do to the score and by what they look like."""
+"""Choosing the moves: tokens are grouped by what they do to the score, and by their shape."""
 
 import re
 from collections.abc import Callable
@@ -39,8 +39,8 @@ def token_moves(model: Model, *, repeats_matter: bool) -> Moves:
     )
 
 
-def grouped_moves(model: Model, effects: Floats, frequencies: Floats, cues: Ints) -> Moves:
-    """Classes by effect and shape. The commonest tokens and the ``cues`` stand alone."""
+def grouped_moves(model: Model, effects: Floats, frequencies: Floats) -> Moves:
+    """Classes by effect and shape. The commonest tokens stand alone."""
     grades = _grade(effects, frequencies)
     matches = map(_SHAPES.match, model.vocabulary.token_bytes)
     shapes = np.array([match.lastindex if match else 0 for match in matches])
@@ -50,7 +50,7 @@ def grouped_moves(model: Model, effects: Floats, frequencies: Floats, cues: Ints
     if model.vocab_size <= _MIDDLE_VOCABULARY:
         rarity = frequencies[by_frequency] * model.vocab_size
         rare = by_frequency[(rarity > 0) & (rarity < 0.02)][-_RARE_TOKENS:]
-    apart = np.concatenate([by_frequency[:_COMMON_TOKENS], rare, cues[:_RARE_TOKENS]])
+    apart = np.concatenate([by_frequency[:_COMMON_TOKENS], rare])
     keys[apart] = keys.max() + 1 + apart
     keys[model.is_stop] = -1
     _, members, classes, sizes = np.unique(keys, True, True, True)
