@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _ROUND_SHARE = 0.05
 _ADAPTATION_END = 0.72
 _MOST_BIRTHS = 4
 _LEAST_HITS = 15
-_GOOD_SECOND_MOMENT = 7.0  # below which there is no need for more rivals
+_GOOD_SECOND_MOMENT = 7.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def adapt(
     question: Question, exploration: Exploration, effort: int, rng: np.random.Generator
 ) -> tuple[Blend, list[Round]]:
     """The fitted blend, and the rounds that led to it."""
-    blend = _first_blend(exploration)
+    blend = _first_blend(question, exploration)
     rounds: list[Round] = []
     limit = max(_ADAPTATION_END * effort, question.calls + 0.06 * effort)
     size = max(_ROUND_SHARE * effort, min(max(200, 8 * len(blend.clusters)), 0.08 * effort))
@@ -67,14 +67,18 @@ def adapt(
         blend = blend.reweighted(
             last.points, last.log_terms + last.log_payoffs, last.effective_size
         )
-        if last.second_moment < _GOOD_SECOND_MOMENT:
+        # Rivals are dropped once the verdict on them rests on enough hits.
+        decided = last.second_moment < _GOOD_SECOND_MOMENT or last.effective_size > 120
+        if decided:
             blend = blend.without_losers()
         points, log_terms = _pool(rounds)
         blend = dataclasses.replace(blend, clusters=refit(blend.clusters, points, log_terms, rng))
-        wants_rivals = blend.overall is not None or last.second_moment > _GOOD_SECOND_MOMENT
+        wants_rivals = blend.overall is not None or not decided
         if wants_rivals and len(points) >= _LEAST_HITS:
-            kept = None if last.second_moment > _GOOD_SECOND_MOMENT else blend.tilts
-            blend = _with_rivals(blend, Cloud.tempered(points, log_terms), exploration, kept)
+            kept = blend.tilts if decided else None
+            blend = _with_rivals(
+                question, blend, Cloud.tempered(points, log_terms), exploration, kept
+            )
         if newborn := _births(question, exploration, blend, last, limit):
             shares = np.append(blend.clusters.shares, [0.05 / len(newborn)] * len(newborn))
             blend = dataclasses.replace(
@@ -87,7 +91,7 @@ def adapt(
     return blend.without_losers(), rounds
 
 
-def _first_blend(exploration: Exploration) -> Blend:
+def _first_blend(question: Question, exploration: Exploration) -> Blend:
     # Between the design points of an unfinished search lie others, which only the twins reach.
     blend = Blend.starting(
         first_clusters(exploration), 0.15 if exploration.atlas.exhausted else 0.5
@@ -97,7 +101,7 @@ def _first_blend(exploration: Exploration) -> Blend:
         hits = np.vstack([hits, exploration.fitted_strays])
     if len(hits) < 20:
         return blend
-    blend = _with_rivals(blend, Cloud.from_chains(hits), exploration, None)
+    blend = _with_rivals(question, blend, Cloud.from_chains(hits), exploration, None)
     if (span := exploration.atlas.ridge_span) is not None:
         # Short chains see little of a ridge, but its design points give its size.
         spread = math.sqrt(1 + exploration.atlas.ridge_square / span.shape[1])
@@ -107,11 +111,15 @@ def _first_blend(exploration: Exploration) -> Blend:
 
 
 def _with_rivals(
-    blend: Blend, cloud: Cloud, exploration: Exploration, kept: Collection[str] | None
+    question: Question,
+    blend: Blend,
+    cloud: Cloud,
+    exploration: Exploration,
+    kept: Collection[str] | None,
 ) -> Blend:
     """Fit the rivals to all the hits: the tilts named in ``kept``, or every one."""
     fitters: dict[str, Callable[[Cloud], Part]] = {
-        "coordinates": CoordinateTilt.fit,
+        "coordinates": partial(CoordinateTilt.fit, step_edges=question.inputs.step_edges),
         "radius": RadialTilt.fit,
     }
     if cloud.points.shape[1] > 4:

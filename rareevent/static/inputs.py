@@ -1,6 +1,7 @@
 """The user's inputs, as a function of independent standard normal variables."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,13 @@ class Inputs:
     @property
     def independent(self) -> bool:
         return not self._copulas
+
+    @cached_property
+    def step_edges(self) -> dict[int, Floats]:
+        """For each independent discrete input, the coordinates at which its value changes."""
+        joined = {i for columns, _ in self._copulas for i in range(columns.start, columns.stop)}
+        edges = self._quantile_map.step_edges()
+        return {column: each for column, each in edges.items() if column not in joined}
 
     def normal_scores(self, points: Floats) -> Floats:
         """Each input's own standard normal score, dependence included."""

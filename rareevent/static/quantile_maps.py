@@ -41,6 +41,16 @@ class QuantileMap:
                 self._groups.append((chosen, _standard_map(shape, marginals[columns[0]])))
         self._is_affine = bool(self._locations.any() or (self._scales != 1).any())
 
+    def step_edges(self) -> dict[int, Floats]:
+        """For each discrete column, the normal scores at which its value changes."""
+        every = np.arange(len(self._scales))
+        return {
+            int(column): standard_map.edges
+            for columns, standard_map in self._groups
+            if isinstance(standard_map, _Staircase)
+            for column in every[columns]
+        }
+
     def __call__(self, scores: Floats) -> Floats:
         values = scores * self._stretches
         with np.errstate(over="ignore"):
@@ -130,21 +140,21 @@ class _Staircase:
             below, above = np.cumsum(masses), np.cumsum(masses[::-1])[::-1]
             below, above = np.append(0.0, below), np.append(above, 0.0)
             tails = stats.norm.ppf(np.minimum(below, above))
-            self._edges = np.where(below < above, tails, -tails)
+            self.edges = np.where(below < above, tails, -tails)
             return
         centre = float(marginal.from_normal(np.zeros(1))[0])
         reach = 64
         while True:
             low = max(marginal.support[0], centre - reach)
             self._values = np.arange(low, min(marginal.support[1], centre + reach) + 1)
-            self._edges = marginal.to_normal(np.append(low - 1, self._values))
-            covered = min(-self._edges[0], self._edges[-1]) > _UNREACHED_SCORE
+            self.edges = marginal.to_normal(np.append(low - 1, self._values))
+            covered = min(-self.edges[0], self.edges[-1]) > _UNREACHED_SCORE
             if covered or 2 * reach >= _LONGEST_STAIRCASE:
                 return
             reach *= 8
 
     def __call__(self, scores: Floats) -> Floats:
-        steps = np.searchsorted(self._edges, scores) - 1
+        steps = np.searchsorted(self.edges, scores) - 1
         values = self._values.take(steps, mode="clip").astype(np.float64)
         outside = (steps < 0) | (steps >= len(self._values))
         if outside.any():

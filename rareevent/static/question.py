@@ -114,12 +114,18 @@ class Question:
     def _simulate(self, points: Floats) -> Floats:
         remote = np.einsum("ij,ij->i", points, points) > self._remote_square
         remote[np.flatnonzero(np.abs(points) > _REMOTE_SCORE) // self.dimension] = True
+        # A point on an axis was built, not drawn, and a ratio may be 0 / 0 there.
+        built = np.flatnonzero(points == 0) // self.dimension
+        remote[built] = True
         values = self.inputs.values(points)
         failures = self.simulator.failures
         outputs = self.simulator(values, remote)
         if self.simulator.failures > failures:
-            failed = np.flatnonzero(np.isnan(outputs).any(axis=1))
-            self.last_failure = values[failed[np.abs(points[failed]).max(axis=1).argmin()]].copy()
+            failed = np.setdiff1d(np.flatnonzero(np.isnan(outputs).any(axis=1)), built)
+            if len(failed):
+                self.last_failure = values[
+                    failed[np.abs(points[failed]).max(axis=1).argmin()]
+                ].copy()
         return outputs
 
     def _read_scores(self, outputs: Floats, units: Floats | None) -> Floats:

@@ -6,7 +6,7 @@ Gaussian follows, and the misfit multiplies over the coordinates. Shells do so t
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special, stats
@@ -16,12 +16,13 @@ from rareevent.static.components import chi_square_map, normal_points
 from rareevent.static.fitting import Cloud, denoise
 from rareevent.static.marginals import Marginal
 
-_MOST_CUTS = 1_500
-_MOST_VALUES = 30_000
+_MOST_CUTS = 1_000
+_MOST_VALUES = 15_000
 _LEAST_GAIN = 6.0  # in log likelihood, for a cut to be more than noise
 _LEAST_POINTS = 6  # in a step that is not empty
 _MOST_LEVELS = 6  # of the means, and of the spreads, by which coordinates are grouped
 _FARTHEST = 36.0
+_FEW_EDGES = 7
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Steps:
         masses = np.diff(below[cuts]) + floor * _normal_masses(edges[:-1], edges[1:])
         return cls(edges, masses / masses.sum())
 
-    @property
+    @cached_property
     def log_ratios(self) -> Floats:
         with np.errstate(divide="ignore"):
             return np.log(self.masses) - np.log(_normal_masses(self.edges[:-1], self.edges[1:]))
@@ -77,9 +78,13 @@ class CoordinateTilt:
     groups: list[tuple[Ints, Steps]]
 
     @classmethod
-    def fit(cls, cloud: Cloud) -> "CoordinateTilt":
-        dimension, groups = cloud.points.shape[1], []
-        for columns in _alike_columns(cloud):
+    def fit(cls, cloud: Cloud, step_edges: dict[int, Floats]) -> "CoordinateTilt":
+        """``step_edges`` are those of discrete inputs, whose steps need not be searched for."""
+        dimension = cloud.points.shape[1]
+        known = {column: edges for column, edges in step_edges.items() if len(edges) <= _FEW_EDGES}
+        groups = _fit_categories(cloud, known) if known else []
+        others = np.setdiff1d(np.arange(dimension), list(known))
+        for columns in _alike_columns(cloud, others):
             part = cloud.part(np.argsort(-cloud.weights)[: max(_MOST_VALUES // len(columns), 300)])
             values, weights = part.points[:, columns].ravel(), part.weights.repeat(len(columns))
             steps = Steps.fit(values, weights, part.size * len(columns), 0.2 / (dimension + 4))
@@ -164,10 +169,39 @@ def _significant_cuts(edges: Floats, below: Floats, size: float) -> list[int]:
     return sorted(cuts)
 
 
-def _alike_columns(cloud: Cloud) -> list[Ints]:
+def _fit_categories(cloud: Cloud, edges_of: dict[int, Floats]) -> list[tuple[Ints, Steps]]:
+    """Each input's own frequencies, shrunk towards an exponential tilt that they all share."""
+    priors, seen = np.zeros((2, len(edges_of), max(map(len, edges_of.values())) - 1))
+    for prior, frequencies, (column, edges) in zip(priors, seen, edges_of.items(), strict=True):
+        prior[: len(edges) - 1] = _normal_masses(edges[:-1], edges[1:])
+        steps = edges[1:-1].searchsorted(cloud.points[:, column])
+        frequencies[:] = np.bincount(steps, cloud.weights, len(frequencies))
+    ranks = np.arange(priors.shape[1])
+    tilted = priors * np.exp(np.linspace(-20, 20, 401)[:, None, None] * ranks)
+    tilted /= tilted.sum(axis=2, keepdims=True)
+    common = tilted[np.abs(((tilted - seen) @ ranks).sum(axis=1)).argmin()]
+    # The share of the departure from the common tilt that is more than noise (James and Stein).
+    noise = np.sum(common * (1 - common)) / cloud.size
+    kept = np.clip(
+        1 - noise / max(np.sum((seen - common) ** 2), 1e-300), 0, 1 - 1 / max(len(seen), 8)
+    )
+    masses = common + min(kept, cloud.size / (cloud.size + 6)) * (seen - common)
+    masses += priors / (len(seen) + 4) / 5
+    return [
+        (
+            np.array([column]),
+            Steps(np.r_[-np.inf, edges[1:-1], np.inf], each[: len(edges) - 1] / each.sum()),
+        )
+        for each, (column, edges) in zip(masses, edges_of.items(), strict=True)
+    ]
+
+
+def _alike_columns(cloud: Cloud, columns: Ints) -> list[Ints]:
     """Groups of coordinates whose means and spreads do not differ significantly."""
-    means = cloud.weights @ cloud.points
-    squares = (cloud.points - means) ** 2
+    if not len(columns):
+        return []
+    means = cloud.weights @ cloud.points[:, columns]
+    squares = (cloud.points[:, columns] - means) ** 2
     variances = cloud.weights @ squares
     typical = max(float(variances.mean()), 1e-12)
     of_variance = max(float(np.mean(cloud.weights @ squares**2)) - typical**2, typical**2)
@@ -179,4 +213,4 @@ def _alike_columns(cloud: Cloud) -> list[Ints]:
         keys = keys * (4 * _MOST_LEVELS) + np.rint((offsets - np.median(offsets)) / width).astype(
             int
         )
-    return [np.flatnonzero(keys == key) for key in np.unique(keys)]
+    return [columns[keys == key] for key in np.unique(keys)]
