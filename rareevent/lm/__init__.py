@@ -12,6 +12,7 @@ from rareevent.lm.expectations import expectation
 from rareevent.lm.generation import sample
 from rareevent.lm.gradient_noise import GradientVariance, gradient_variance
 from rareevent.lm.gradients import sequence_loss
+from rareevent.lm.histograms import histogram
 from rareevent.lm.loading import load
 from rareevent.lm.log_probability import LogProbability
 from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
@@ -78,6 +79,7 @@ __all__ = [
     "enumerate_completions",
     "expectation",
     "gradient_variance",
+    "histogram",
     "load",
     "ngram_statistics",
     "path_sampling",
