@@ -62,6 +62,8 @@ def cross_fit(
     plain, improved = np.asarray(plain, np.float64), np.asarray(improved, np.float64)
     if plain.shape != improved.shape:
         raise ValueError(f"the two estimates differ in shape: {plain.shape} and {improved.shape}")
+    if np.array_equal(plain, improved) or (min_hits and _rarer_outcomes(plain) < min_hits):
+        return improved.copy(), 1.0  # as every fold would find
     fold_of = assign_folds(len(plain), folds, groups)
     terms, coefficients = improved.copy(), np.ones(len(plain))
     for fold in np.unique(fold_of):

@@ -12,6 +12,7 @@ import numpy as np
 from rareevent.arrays import Bools, Floats
 from rareevent.control_variates import ENOUGH_HITS, assign_folds, cross_fit, fit_coefficient
 from rareevent.estimate import Estimate
+from rareevent.heavy_tails import allow_for_unseen_terms
 from rareevent.lm.observables import Observable
 from rareevent.lm.sampling import Terms
 from rareevent.result import Provenance, Result
@@ -177,10 +178,12 @@ def _mean(values: Floats, terms: Terms, observable: Observable) -> Estimate:
             f"All {count:,} completions gave 0, which shows only that a share below about "
             f"{min(3 / count, 1):.2g} give anything else; use more samples, or lm.probability.",
         )
-    # Where all the terms agree, one that was not seen may still differ.
-    least = 1 / count if unaided or observable.counts_hits else 0.0
     agree = estimate.relative_error < _ROUNDING
-    floor = max(least if agree else 0.0, _ROUNDING) * abs(estimate.value)
+    seldom = observable.from_tokens and np.count_nonzero(terms.plain) < ENOUGH_HITS and not agree
+    if not unaided and (observable.counts_hits or seldom):
+        estimate = allow_for_unseen_terms(estimate, values)
+    # Where all the terms agree and no potential vouches for them, an unseen one may differ.
+    floor = max(1 / count if unaided and agree else 0.0, _ROUNDING) * abs(estimate.value)
     if estimate.scaled_error < floor:
         estimate = dataclasses.replace(estimate, scaled_error=floor, skewness=0.0)
     return _checked_weights(estimate, values, terms) if terms.log_weights.any() else estimate
@@ -210,7 +213,7 @@ def _pooled(
     """The mean over prompts, each counting equally."""
     sizes = np.array([result.samples for result in results])
     plain = np.split(terms.plain, np.cumsum(sizes)[:-1])
-    across, within = _across_prompts(values, terms, observable)
+    across, within = _across_prompts(results, values, terms, observable)
 
     def average(field: str) -> float:
         return float(np.mean([getattr(result, field) for result in results]))
@@ -218,7 +221,7 @@ def _pooled(
     return Expectation(
         **across.estimate_fields(),
         name=results[0].name,
-        plain=_across_prompts(plain, terms, observable)[0],
+        plain=_across_prompts([part.plain for part in results], plain, terms, observable)[0],
         variance_ratio=_variance_ratio(values, plain),
         coefficient=average("coefficient"),
         samples=int(sizes.sum()),
@@ -230,27 +233,27 @@ def _pooled(
 
 
 def _across_prompts(
-    values: list[Floats], terms: Terms, observable: Observable
+    each: Sequence[Estimate], values: list[Floats], terms: Terms, observable: Observable
 ) -> tuple[Estimate, Estimate]:
     """The mean of the prompts' means: clustered by prompt, and for these prompts alone."""
     unclustered = _mean(np.concatenate(values), terms, observable)
     if not unclustered.reliable or math.isinf(unclustered.value):
         return unclustered, unclustered
-    across = Estimate.from_samples([part.mean() for part in values], **_fields(observable))
-    within = dataclasses.replace(unclustered, scaled_value=across.value)
-    if min(map(len, values)) > 1:
-        each = [Estimate.from_samples(part) for part in values]
-        error = math.hypot(*(part.standard_error for part in each)) / len(values)
-        if error > _ROUNDING * abs(across.value):
-            shares = np.array([part.standard_error for part in each]) / (error * len(values))
-            within = dataclasses.replace(
-                across,
-                scaled_error=error,
-                skewness=float(shares**3 @ [part.skewness for part in each]),
-                degrees_of_freedom=float(1 / (shares**4 @ [1 / (len(v) - 1) for v in values])),
-            )
+    across = Estimate.from_samples([part.value for part in each], **_fields(observable))
+    errors = np.array([part.standard_error for part in each]) / len(each)
+    if errors.any() and all(part.reliable for part in each):
+        shares = errors / math.hypot(*errors)
+        within = dataclasses.replace(
+            across,
+            scaled_error=math.hypot(*errors),
+            skewness=float(shares**3 @ [part.skewness for part in each]),
+            degrees_of_freedom=float(1 / (shares**4 @ [1 / (len(part) - 1) for part in values])),
+        )
+    else:  # some prompt has no error bar of its own; this one errs on the wide side
+        within = dataclasses.replace(unclustered, scaled_value=across.value)
     # Prompts may agree by chance more closely than sampling allows.
-    return (across if across.scaled_error > within.scaled_error else within), within
+    error = max(across.scaled_error, within.scaled_error)
+    return dataclasses.replace(across, scaled_error=error), within
 
 
 def _variance_ratio(values: list[Floats], plain: list[Floats]) -> float:
