@@ -1,21 +1,23 @@
 """One streaming pass over the samples, seen as draws from a mixture of the sampled states."""
 
-import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
+import numba
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Floats, Ints
+from rareevent.multistate.kernels import add_products, soft_maximum
 from rareevent.multistate.states import Index, States
 
 _BLOCK_ENTRIES = 2**15  # a block stays in the processor's second-level cache
-_NARROWEST_BLOCK = 256
-_NEGLIGIBLE_LOG = -300.0  # products of two shares stay clear of slow subnormal numbers
-_ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
+_NARROWEST_BLOCK = 128
+# The split of a pass depends on its size alone, so the number of threads changes no digit.
+_PART_ENTRIES = 2**19
+_MOST_PARTS = 8
 
 
 class UnsupportedSampleError(ValueError):
@@ -37,41 +39,57 @@ class Mixture:
     sharpness: float = 1.0
     multiplicity: Floats | None = None  # how often each sample counts, if not once
 
-    def blocks(self, residual: Floats | float = 0.0) -> Iterator[tuple[slice, Floats, Floats]]:
+    def blocks(self) -> Iterator[tuple[slice, Floats, Floats]]:
         """Columns, each state's share of the mixture there, and the mixture's log density.
 
-        The arrays are reused from one block to the next.
+        The array of shares is reused from one block to the next.
         """
-        total_states, samples = self.states.shape
-        rows: Index = slice(None) if len(self.rows) == total_states else self.rows
-        width = min(max(_BLOCK_ENTRIES // len(self.rows), _NARROWEST_BLOCK), samples)
-        shifts = np.log(self.counts) - residual
-        base = self.base[:, None]
-        shares, largest, totals = np.empty((len(self.rows), width)), *np.empty((2, width))
-        for start in range(0, samples, width):
-            columns = slice(start, min(start + width, samples))
-            if start + width > samples:
-                width = samples - start
-                shares, largest, totals = np.empty((len(self.rows), width)), *np.empty((2, width))
-            np.subtract(self.states.read(rows, columns), base, out=shares)
-            if not _soft_maximum(shares, self.sharpness, shifts, largest, totals):
-                raise UnsupportedSampleError
-            yield columns, shares, largest + np.log(totals)
-
-    def gram(self, residual: Floats | float = 0.0) -> Floats:
-        """The sum over samples of the product of two states' shares."""
-        gram = np.zeros((len(self.rows), len(self.rows)))
-        for columns, shares, _ in self.blocks(residual):
-            if self.multiplicity is not None:
-                shares *= np.sqrt(self.multiplicity[columns])
-            gram += shares @ shares.T
-        return gram
+        for columns, shares, largest, inverse_totals in self._sweep(0.0, 0, self.states.shape[1]):
+            yield columns, shares, largest - np.log(inverse_totals)
 
     def log_density(self) -> Floats:
         logs = np.empty(self.states.shape[1])
         for columns, _, block in self.blocks():
             logs[columns] = block
         return logs
+
+    def gram(self, residual: Floats | float = 0.0) -> Floats:
+        """The sum over samples of the product of two states' shares."""
+        size, samples = len(self.rows), self.states.shape[1]
+        parts = min(size * samples // _PART_ENTRIES, _MOST_PARTS)
+        if parts < 2:
+            lower = self._lower_products(residual, 0, samples)
+        else:
+            ends = [samples * part // parts for part in range(parts + 1)]
+            with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
+                sums = pool.map(partial(self._lower_products, residual), ends[:-1], ends[1:])
+                lower = sum(sums, np.zeros((size, size)))
+        return np.tril(lower) + np.tril(lower, -1).T
+
+    def _lower_products(self, residual: Floats | float, first: int, end: int) -> Floats:
+        sums = np.zeros((len(self.rows) + 2, len(self.rows) + 2))
+        for columns, shares, _, _ in self._sweep(residual, first, end):
+            if self.multiplicity is not None:
+                shares *= np.sqrt(self.multiplicity[columns])
+            add_products(shares, sums)
+        return sums[:-2, :-2]
+
+    def _sweep(
+        self, residual: Floats | float, first: int, end: int
+    ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
+        size = len(self.rows)
+        rows: Index = slice(None) if size == self.states.shape[0] else self.rows
+        width = min(max(_BLOCK_ENTRIES // size, _NARROWEST_BLOCK), end - first)
+        shifts, base = np.log(self.counts) - residual, self.base[:, None]
+        for start in range(first, end, width):
+            columns = slice(start, min(start + width, end))
+            if start == first or start + width > end:
+                workspace = np.empty((size + 2, columns.stop - start))
+                shares, largest, inverse_totals = workspace[:-2], workspace[-2], workspace[-1]
+            np.subtract(self.states.read(rows, columns), base, out=shares)
+            if not soft_maximum(shares, self.sharpness, shifts, largest, inverse_totals):
+                raise UnsupportedSampleError
+            yield columns, shares, largest, inverse_totals
 
 
 def refuse_bad_sample(states: States, rows: Ints) -> NoReturn:
@@ -96,44 +114,3 @@ def check_log_density(row: Floats, entry: str) -> None:
         raise ValueError(
             f"{entry.format(index)} is {row[index]}; use -inf where a state has zero density"
         )
-
-
-@njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
-def _soft_maximum(
-    block: Floats, sharpness: float, shifts: Floats, largest: Floats, totals: Floats
-) -> bool:
-    """Turn each column of logs into shares, in place. False if a column has none."""
-    states, width = block.shape
-    for column in range(width):
-        largest[column] = -np.inf
-        totals[column] = 0.0
-    for state in range(states):
-        row, shift = block[state], shifts[state]
-        for column in range(width):
-            entry = row[column] * sharpness + shift
-            row[column] = entry
-            largest[column] = entry if entry > largest[column] else largest[column]
-    for state in range(states):
-        row = block[state]
-        for column in range(width):
-            # The C library's exp does not vectorise. This one is good to 1e-14, and keeps NaN.
-            exponent = row[column] - largest[column]
-            rounded = exponent * (1 / math.log(2)) + _ROUNDER
-            rest = exponent - (rounded - _ROUNDER) * math.log(2)
-            series = 0.0
-            for coefficient in _TAYLOR:
-                series = series * rest + coefficient
-            power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
-            share = 0.0 if exponent < _NEGLIGIBLE_LOG else series * power
-            row[column] = share
-            totals[column] += share
-    inverses = np.empty(width)
-    valid = True
-    for column in range(width):
-        inverses[column] = 1.0 / totals[column]
-        valid &= totals[column] > 0.5
-    for state in range(states):
-        row = block[state]
-        for column in range(width):
-            row[column] *= inverses[column]
-    return valid

@@ -32,9 +32,8 @@ class Normalizers:
         total = mixture.states.shape[0]
         logs, products = np.zeros(total), np.zeros((total, total))
         logs[mixture.rows] = mixture.base
-        products[np.ix_(mixture.rows, mixture.rows)] = solution.gram / np.outer(
-            mixture.counts, mixture.counts
-        )
+        totals = solution.totals
+        products[np.ix_(mixture.rows, mixture.rows)] = solution.gram / totals / totals[:, None]
         unsampled = np.setdiff1d(np.arange(total), mixture.rows)
         if not len(unsampled):
             return cls(solution, logs, products, [])
@@ -51,7 +50,7 @@ class Normalizers:
         base = np.nan_to_num(logs[unsampled, None], neginf=0.0)
         for columns, shares, block in mixture.blocks():
             extra = np.exp(mixture.states.read(unsampled, columns) - base - block)
-            products[np.ix_(unsampled, mixture.rows)] += extra @ shares.T / mixture.counts
+            products[np.ix_(unsampled, mixture.rows)] += extra @ shares.T / totals
             products[np.ix_(unsampled, unsampled)] += extra @ extra.T
         products[:, unsampled] = products[unsampled].T
         return cls(solution, logs, products, uncovered)
@@ -78,8 +77,7 @@ class Normalizers:
 
     def _slopes(self) -> Floats:
         """How each state's log normalizer changes with those that define the mixture."""
-        mixture = self.solution.mixture
-        slopes = mixture.counts[:, None] * self.products[mixture.rows]
+        slopes = self.solution.totals[:, None] * self.products[self.solution.mixture.rows]
         return slopes - slopes[:, [np.argmax(self.logs > -math.inf)]]
 
     def _pull(self, slopes: Floats) -> Floats:

@@ -15,14 +15,16 @@ from rareevent.arrays import Floats, Ints
 from rareevent.multistate.mixture import Mixture
 from rareevent.multistate.states import States
 
-_FINAL_STEP = 1e-5  # the error left after a Newton step is about its square
+_FINAL_STEP = 1e-4  # the error left after a Newton step is at most about half its square
 _ROUGH_STEP = 0.5
 _SAFE_STEP = 1.5  # curvature changes too little over such a step for it to go uphill
 _ROUNDING = 1e-13
+_CHEAP_PASS = 2**22  # up to this many entries, the overlap is taken again at the final step
 _THINNING = 24
 _FEWEST_PER_STATE = 64
 _WIDEST_SPREAD = 1e15  # anything further down is as good as -inf
 _SHARPENING = 4.0
+_IN_PLAY = 0.01  # if every state starts with this much of its count, flattening is seldom needed
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,19 @@ class Solution:
     gram: Floats  # from the last pass, which is within one tiny step of the solution
     converged: bool
 
+    @property
+    def totals(self) -> Floats:
+        """Each state's shares of the samples: nearly its count, and consistent with ``gram``."""
+        return np.maximum(self.gram.sum(axis=1), 1e-100)
+
 
 def solve(states: States, rows: Ints, counts: Floats, max_iterations: int) -> Solution:
     """The log normalizers of the sampled ``rows``, whatever the order of the samples."""
-    return _solve(Mixture(states, rows, counts, np.zeros(len(rows))), _FINAL_STEP, max_iterations)
+    mixture = Mixture(states, rows, counts, np.zeros(len(rows)))
+    solution = _solve(mixture, _FINAL_STEP, max_iterations)
+    if len(rows) * states.shape[1] > _CHEAP_PASS:
+        return solution
+    return replace(solution, gram=solution.mixture.gram())
 
 
 def newton(
@@ -51,15 +62,19 @@ def newton(
     for _ in range(max_iterations):
         excess = gram.sum(axis=1) - counts
         step = solve_laplacian(gram, counts, excess)
-        balanced = np.abs(excess / counts).max() < _ROUNDING
-        if balanced or np.ptp(step) < tolerance:
-            residual, converged = residual + (0 if balanced else step), True
+        imbalance = np.abs(excess / counts).max()
+        if imbalance < _ROUNDING:
+            converged = True
             break
         if np.ptp(step) > radius:
             # This much damping keeps every entry of the step within half the radius.
-            step = solve_laplacian(gram, counts, excess, 2 * np.abs(excess / counts).max() / radius)
-        elif sketch is not None and np.ptp(step) < _SAFE_STEP:
-            step = _bend(replace(sketch, base=mixture.base + residual), gram, counts, step)
+            step = solve_laplacian(gram, counts, excess, 2 * imbalance / radius)
+        else:
+            if sketch is not None and tolerance / 100 < np.ptp(step) < _SAFE_STEP:
+                step = _bend(replace(sketch, base=mixture.base + residual), gram, counts, step)
+            if np.ptp(step) < tolerance:
+                residual, converged = residual + step, True
+                break
         trial = mixture.gram(residual + step)
         if np.ptp(step) > _SAFE_STEP and (trial.sum(axis=1) - counts) @ step < 0:
             radius = max(np.ptp(step) / 2, _SAFE_STEP)  # it passed the lowest point on its line
@@ -116,6 +131,10 @@ def _sharpen(mixture: Mixture, tolerance: float, max_iterations: int) -> Solutio
     base, spread = _peaks_and_spread(mixture)
     sharpness = _SHARPENING / max(spread, _SHARPENING)
     mixture = replace(mixture, base=base)
+    if sharpness < 1 and (mixture.gram().sum(axis=1) > _IN_PLAY * mixture.counts).all():
+        solution = newton(mixture, min(max_iterations, 30), tolerance)
+        if solution.converged:
+            return solution
     while sharpness < 1:
         flattened = replace(mixture, sharpness=sharpness)
         stage = newton(flattened, min(max_iterations, 20), _ROUGH_STEP)

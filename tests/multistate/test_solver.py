@@ -76,8 +76,8 @@ def test_matches_pymbar(counts):
     ours, theirs = mbar(log_density, counts), pymbar.MBAR(-log_density, counts)
     differences = theirs.compute_free_energy_differences()
     assert ours.log_normalizers == pytest.approx(-differences["Delta_f"][0], abs=1e-8)
-    assert ours.standard_errors == pytest.approx(differences["dDelta_f"][0], rel=1e-4)
-    assert ours.overlap == pytest.approx(theirs.compute_overlap()["matrix"], abs=1e-5)
+    assert ours.standard_errors == pytest.approx(differences["dDelta_f"][0], rel=1e-6)
+    assert ours.overlap == pytest.approx(theirs.compute_overlap()["matrix"], abs=1e-8)
     assert np.exp(ours.log_weights(2)) == pytest.approx(theirs.weights()[:, 2], rel=1e-7)
     values = np.sin(log_density[1])
     means = theirs.compute_expectations(values)
@@ -137,9 +137,10 @@ def test_other_types_and_layouts():
     assert mbar(log_density[:1, :500], [500]).log_normalizers == [0]
 
 
-def test_names_the_state_that_overlaps_with_no_other():
+@pytest.mark.parametrize("count", [500, 500_000])
+def test_names_the_state_that_overlaps_with_no_other(count):
     with pytest.warns(RuntimeWarning, match="state 2 overlaps with no other"):
-        result = mbar(*gaussians([0, 0.5, 60])[:2])
+        result = mbar(*gaussians([0, 0.5, 60], counts=count)[:2])
     assert (result.reliable, result.status) == (False, Status.POOR_OVERLAP)
     assert abs(result.log_normalizers[1]) < 4 * result.standard_errors[1] < 0.1
     assert result.standard_errors[2] == np.inf

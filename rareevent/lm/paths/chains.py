@@ -7,7 +7,7 @@ factor for a change of length, and a chain that ended before the cut stays put.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,11 @@ from rareevent.arrays import Floats, Ints
 from rareevent.lm.completions import Completions
 from rareevent.lm.decoding import Forced, Hook, Step, decode
 from rareevent.lm.losses import TokenSum
-from rareevent.lm.observables import Observable
+from rareevent.lm.model import Model, check_model
+from rareevent.lm.observables import Observable, ObservableLike, as_observable
 from rareevent.lm.paths.tree import MassRecorder, TreeBuilder
 from rareevent.lm.prefixes import Prefixes
+from rareevent.lm.prompts import Prompts
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -32,6 +34,20 @@ class Question:
     max_tokens: int
     # Tilts act on the score held within these limits, so no chain is dragged far past the bins.
     limits: tuple[float, float] = (-np.inf, np.inf)
+
+    @classmethod
+    def checked(
+        cls, model: Model, prompt: Prompts, observable: ObservableLike, max_tokens: int
+    ) -> Self:
+        check_model("the model", model)
+        question = cls(model.start(prompt, max_tokens), as_observable(observable), int(max_tokens))
+        if len(question.start) > 1 or question.observable.labels is not None:
+            raise ValueError("give one prompt, and an observable that is one number")
+        return question
+
+    @property
+    def prompt_work(self) -> int:
+        return self.start.prompt_work * (1 + len(self.observable.models))
 
     @property
     def rereads(self) -> bool:
@@ -70,8 +86,8 @@ class Question:
         if not np.isfinite(scores).all():
             row = int(np.argmin(np.isfinite(scores)))
             raise ValueError(
-                f"path sampling tilts by the score, which must be finite, but it is {scores[row]} "
-                f"for {drawn.texts[row]!r}; use lm.probability"
+                f"the score must be finite here, but it is {scores[row]} for "
+                f"{drawn.texts[row]!r}; clip it, or use lm.probability"
             )
         return drawn, np.asarray(scores, dtype=np.float64)
 

@@ -11,8 +11,8 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.chain_diagnostics import ChainDiagnostics
 from rareevent.estimate import Estimate
 from rareevent.histogram import Histogram, bin_index, check_edges
-from rareevent.lm.model import Model, check_model
-from rareevent.lm.observables import ObservableLike, as_observable
+from rareevent.lm.model import Model
+from rareevent.lm.observables import ObservableLike
 from rareevent.lm.paths.candidates import CANDIDATES, Contest
 from rareevent.lm.paths.chains import Question
 from rareevent.lm.paths.pooling import Pool, judge_cells
@@ -32,6 +32,8 @@ class PathHistogram(Histogram):
     acceptance: Floats
     diagnostics: tuple[ChainDiagnostics | None, ...]
     kept: Bools  # whether the tilt entered the estimate
+    overlap: Floats  # of the kept tilts, as MBAR gives it
+    traces: tuple[Floats | None, ...]  # (chains, steps) of scores, thinned for a picture
     chosen: tuple[str, ...]  # the potential of each fold
     variance_ratios: dict[str, Floats]  # to MBAR alone, for each potential and each bin
 
@@ -91,11 +93,8 @@ def path_sampling(
     Dorman et al. (arXiv 2602.06791), with the potentials of "Estimating Great Expectations under
     Autoregressive Language Models with Potentials" (arXiv 2610.11399).
     """
-    check_model("model", model)
-    max_tokens, budget = as_count("max_tokens", max_tokens), as_count("budget", budget)
-    question = Question(model.start(prompt, max_tokens), as_observable(observable), max_tokens)
-    if len(question.start) > 1 or question.observable.labels is not None:
-        raise ValueError("path sampling takes one prompt, and an observable that is one number")
+    question = Question.checked(model, prompt, observable, max_tokens)
+    budget = as_count("budget", budget)
     edges, names = check_edges(bins), _check_potentials(potentials, question)
     if tilts is not None:
         tilts = np.unique([as_number("each tilt", tilt) for tilt in np.ravel(tilts)])
@@ -112,7 +111,7 @@ def path_sampling(
         "prompt": prompt,
         "observable": question.observable,
         "bins": edges,
-        "max_tokens": max_tokens,
+        "max_tokens": question.max_tokens,
         "budget": budget,
         "tilts": tilts,
         "chains": chains,
@@ -192,6 +191,8 @@ def _analyse(
         acceptance=samples.acceptance,
         diagnostics=pool.diagnostics,
         kept=pool.kept,
+        overlap=pool.reweighting.overlap,
+        traces=(None, *map(samples.trace, range(1, len(samples.tilts)))),
         chosen=chosen,
         variance_ratios=ratios,
         **cost,

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Floats, Ints
 from rareevent.lm.paths.scoring import Layer, Training
 
 _FEATURES = 11
@@ -73,13 +73,20 @@ class LogisticPotential:
         coefficients[0, seen] += np.log(marginals)
         return cls(coefficients, training.max_tokens)
 
+    def odds(self, lengths: Any, counts: NDArray[Any]) -> Floats:
+        """(prefixes, cells): each prefix's probabilities, up to a factor."""
+        lengths = np.minimum(lengths, self.max_tokens - 1)
+        logits = _features(lengths, counts, self.max_tokens) @ self.coefficients
+        return np.exp(logits - logits.max(axis=1, keepdims=True))
+
+    def factors(self, length: int, increments: Ints) -> Floats:
+        """(growths, cells): what each growth multiplies the odds by, whatever the counts."""
+        added = np.hstack([increments, increments * length / self.max_tokens])
+        return np.exp((added @ self.coefficients[-6:]).clip(-50, 50))
+
     def __call__(self, layer: Layer) -> Floats:
-        """A growth adds a fixed vector to the logits, so the sum over growths is two products."""
-        length = layer.position + 1
-        before = _features(length, layer.counts, self.max_tokens) @ self.coefficients
-        added = np.hstack([layer.increments, layer.increments * length / self.max_tokens])
-        factors = np.exp((added @ self.coefficients[-6:]).clip(-50, 50))
-        odds = np.exp(before - before.max(axis=1, keepdims=True))
+        odds = self.odds(layer.position + 1, layer.counts)
+        factors = self.factors(layer.position + 1, layer.increments)
         return odds * ((layer.surprises / (odds @ factors.T)) @ factors)
 
 

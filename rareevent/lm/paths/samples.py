@@ -40,6 +40,12 @@ class PathSamples:
     def direct_scores(self) -> Floats:
         return self.scores[self.completions[self.rungs == 0]]
 
+    def trace(self, rung: int) -> Floats:
+        """The scores of a few of a tilt's chains, (chains, steps), at a few hundred steps."""
+        chains, completions = self.chains[self.rungs == rung], self.completions[self.rungs == rung]
+        shown = np.array([completions[chains == chain] for chain in np.unique(chains)[:16]])
+        return self.scores[shown[:, :: 1 + shown.shape[1] // 500]]
+
 
 def sample_paths(
     question: Question,
@@ -54,24 +60,11 @@ def sample_paths(
 ) -> PathSamples:
     """Draw direct samples, then anneal one ladder of chains towards each rare end of the bins."""
     _check_budget(question, budget, tilts, chains, direct_share)
-
-    def draw_directly(allowance: float) -> list[Arrays]:
-        def arguments(rows: int) -> tuple[Any, ...]:
-            return (
-                question,
-                np.empty((rows, 0), np.int64),
-                0.0,
-                np.empty(0, np.int64),
-                record_masses,
-            )
-
-        return _in_batches(run_stretch, arguments, question, allowance, run)
-
-    direct = draw_directly(direct_share * budget)
+    direct = draw_directly(question, direct_share * budget, record_masses, run)
     detours = _in_batches(
         take_detours, lambda rows: (question, rows), question, _DETOUR_SHARE * budget, run
     )
-    work = question.start.prompt_work + sum(int(part["work"]) for part in direct + detours)
+    work = question.prompt_work + sum(int(part["work"]) for part in direct + detours)
     scores = np.concatenate([part["scores"] for part in direct])
     question = replace(question, limits=_limits(scores, edges))
 
@@ -82,7 +75,7 @@ def sample_paths(
     else:
         shares = {sign: int(np.sum(sign * tilts > 0)) for sign in (-1, 1) if any(sign * tilts > 0)}
     if not shares and budget - work >= 2 * question.cost(0):
-        more = draw_directly(budget - work)
+        more = draw_directly(question, budget - work, record_masses, run)
         direct, work = direct + more, work + sum(int(part["work"]) for part in more)
     ladders = []
     for sign in list(shares):
@@ -100,13 +93,24 @@ def sample_paths(
     return _gather(direct, detours, ladders, question.limits, work)
 
 
+def draw_directly(
+    question: Question, allowance: float, record_masses: bool, run: Run
+) -> list[Arrays]:
+    """Independent completions, as batches of chains that make no move."""
+
+    def arguments(rows: int) -> tuple[Any, ...]:
+        return question, np.empty((rows, 0), np.int64), 0.0, np.empty(0, np.int64), record_masses
+
+    return _in_batches(run_stretch, arguments, question, allowance, run)
+
+
 def _check_budget(
     question: Question, budget: int, tilts: Floats | None, chains: int | None, direct_share: float
 ) -> None:
     rungs = 2 if tilts is None else np.count_nonzero(tilts)
     moves = rungs * FEWEST_MOVES * (chains or _CHAIN_RANGE[0]) * question.cost(0)
     least = max(
-        (moves + question.start.prompt_work) / (1 - direct_share - _DETOUR_SHARE),
+        (moves + question.prompt_work) / (1 - direct_share - _DETOUR_SHARE),
         _FEWEST_DIRECT * question.cost(0) / direct_share,
     )
     if budget < least:

@@ -42,6 +42,7 @@ def test_the_automatic_ladder_reaches_past_direct_samples():
     result = counted()
     assert result.reliable
     assert result.kept.all()
+    assert (np.diff([trace.mean() for trace in result.traces[1:]]) > 0).all()
     assert result.above.reliable
     assert result.above.value * result.counts[0] < 2
     assert np.abs(errors(result, COUNTS)).max() < 3.5

@@ -5,12 +5,15 @@ import pytest
 
 from rareevent import lm
 from rareevent.histogram import bin_index
+from rareevent.lm.observables import as_observable
 from rareevent.lm.paths.chains import Question, run_stretch
+from rareevent.lm.paths.learned import LearnedPotential
 from rareevent.lm.paths.logistic import LogisticPotential
 from rareevent.lm.paths.mixture import BinMasses, MixturePotential
 from rareevent.lm.paths.scoring import Layer, PathScorer
 from rareevent.lm.paths.tree import PathTree
 from rareevent.lm.text_counts import Growths
+from tests.lm.tiny_models import exact_mean
 from validation.lm_tail_problems import bigram_model
 
 # One token adds more than the growths allow for, so the counts that potentials see are wrong.
@@ -78,3 +81,14 @@ def test_a_learned_potential_is_a_law_over_the_bins(name):
     assert law.sum(axis=1) == pytest.approx(1, abs=1e-5)
     means = law @ np.arange(law.shape[1])
     assert means[0] > means[1]
+
+
+@pytest.mark.parametrize("function", [len, lambda text: len(text) >= 45], ids=["mean", "event"])
+def test_a_potential_learned_on_a_pilot_serves_expectations(function):
+    learned = LearnedPotential.fit(MODEL, "", function, max_tokens=LENGTH, rng=0)
+    result = lm.expectation(MODEL, "", function, max_tokens=LENGTH, potential=learned, rng=0)
+    assert abs(result.value - exact_mean(MODEL, "", function, LENGTH)) < 4 * result.standard_error
+    assert result.variance_ratio < 0.7
+    completions, _ = lm.enumerate_completions(MODEL, "", LENGTH)
+    guesses = learned.values(completions, as_observable(function))
+    assert np.corrcoef(guesses, list(map(function, completions.texts)))[0, 1] > 0.5
