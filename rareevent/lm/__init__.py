@@ -19,6 +19,7 @@ from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
 from rareevent.lm.model import Model
 from rareevent.lm.observables import Batched, Observable, Tracker
 from rareevent.lm.paths.estimator import PathHistogram, path_sampling
+from rareevent.lm.paths.learned import LearnedPotential
 from rareevent.lm.phrases.count import Count, EachCount
 from rareevent.lm.phrases.mention import PhraseProbability
 from rareevent.lm.phrases.ngrams import NgramStatistics, ngram_statistics
@@ -54,6 +55,7 @@ __all__ = [
     "Expectation",
     "Expectations",
     "GradientVariance",
+    "LearnedPotential",
     "LogProbability",
     "Model",
     "NgramStatistics",
