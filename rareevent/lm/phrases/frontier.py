@@ -12,6 +12,8 @@ from rareevent.lm.phrases.automaton import State
 from rareevent.lm.prefixes import Prefixes
 
 _MOST_NEW_BRANCHES = 100_000
+# A light branch may be the one whose context suits the rest of the phrase.
+_TEMPERING = 0.8
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Traffic:
 
     def __init__(self, labels: int) -> None:
         self.log_totals = np.full(labels, -np.inf)
-        self._log_squares = np.full(labels, -np.inf)
+        self._log_squares, self._log_merits = np.full((2, labels), -np.inf)
 
     def add(self, branches: Branches) -> None:
         np.logaddexp.at(self.log_totals, branches.labels, branches.log_weights)
@@ -82,10 +84,13 @@ class Traffic:
         return np.exp(branches.log_weights - self.log_totals[branches.labels])
 
     def admit(self, branches: Branches, visits: "Visits") -> Floats:
-        """Add the branches, and give each a chance of survival in proportion to its weight."""
+        """Add the branches, and give each a chance of survival that grows with its weight."""
         self.add(branches)
         per_label = np.broadcast_to(visits(self), self.log_totals.shape)
-        return np.minimum(self.shares(branches) * per_label[branches.labels], 1.0)
+        merits = _TEMPERING * branches.log_weights
+        np.logaddexp.at(self._log_merits, branches.labels, merits)
+        shares = np.exp(merits - self._log_merits[branches.labels])
+        return np.minimum(shares * per_label[branches.labels], 1.0)
 
 
 Visits = Callable[[Traffic], Floats | float]  # how many branches should pass each label

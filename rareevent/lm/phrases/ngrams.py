@@ -30,6 +30,10 @@ class NgramStatistics(Result):
     work: int
     provenance: Provenance | None = None
 
+    @property
+    def reliable(self) -> bool:
+        return self.counts.reliable and self.frequencies.reliable
+
     def __repr__(self) -> str:
         pairs = zip(self.counts, self.frequencies, strict=True)
         return "\n".join(f"{count.name}: count {count}; frequency {part}" for count, part in pairs)

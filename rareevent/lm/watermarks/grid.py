@@ -25,6 +25,7 @@ from rareevent.run import PathLike, Run, Seed
 from rareevent.status import Status
 
 _FOLDS = 10
+_PATHS_KEPT = 60
 _FEWEST_OUTCOMES = 3  # of each kind; with fewer the paths that hold the variance are unseen
 
 
@@ -36,11 +37,25 @@ class WatermarkGrid(Result):
     thresholds: tuple[float, ...]
     scores: tuple[Expectation, ...]
     detections: tuple[tuple[Expectation, ...], ...]
+    green_paths: Ints  # the running green count of some samples, (samples, longest + 1)
+    green_rate: float  # the mean green mass
+    # For each threshold, the green tokens that detection needs among 0, 1, ... generated.
+    green_needed: Ints
     work: int
     provenance: Provenance | None = None
 
     def detection(self, length: int, threshold: float) -> Expectation:
         return self.detections[self.lengths.index(length)][self.thresholds.index(threshold)]
+
+    @property
+    def reliable(self) -> bool:
+        return all(cell.reliable for row in (self.scores, *self.detections) for cell in row)
+
+    def potential(self, length: int, threshold: float) -> Floats:
+        """The binomial potential, by position and by the green count so far."""
+        needed = self.green_needed[self.thresholds.index(threshold), length]
+        counts = np.arange(length + 1)
+        return stats.binom.sf(needed - counts - 1, length - counts[:, None], self.green_rate)
 
     def __repr__(self) -> str:
         rows = zip(self.scores, self.detections, strict=True)
@@ -92,7 +107,11 @@ def watermark_grid(
     ) as run:
         terms = collect_terms(start, [_Marks(score, longest)], longest, samples, run)
     cuts = [_Cut(terms, score, length, coefficient) for length in lengths]
+    scored = np.maximum(np.arange(longest + 1) - score.skip_first, 0)
     return WatermarkGrid(
+        green_paths=cuts[lengths.index(longest)].green[:_PATHS_KEPT],
+        green_rate=float(terms.potential[:, :longest].sum() / terms.lengths.sum()),
+        green_needed=np.array([_needed(score, longest, z, strict)[scored] for z in thresholds]),
         lengths=lengths,
         thresholds=thresholds,
         scores=tuple(cut.mean_score() for cut in cuts),
@@ -150,7 +169,7 @@ class _Cut:
         self._surprises = green - self._masses
         self._surprises[:, : int(score.skip_first)] = 0
         # Tallies before each position, and at the end: (samples, length + 1).
-        self._green, self._scored = (
+        self.green, self._scored = (
             np.pad(part.cumsum(axis=1), ((0, 0), (1, 0))).astype(np.int64)
             for part in (green * scored, scored)
         )
@@ -162,17 +181,15 @@ class _Cut:
 
     def mean_score(self) -> Expectation:
         score, full = self._score, self._length - self._score.skip_first
-        z = score.z(self._green[:, -1], self._scored[:, -1])
+        z = score.z(self.green[:, -1], self._scored[:, -1])
         return self._summarise(z, score.z(1, full) - score.z(0, full), score, "mean z")
 
     def detection(self, threshold: float, strict: bool) -> Expectation:
-        counts = np.arange(self._length + 1)
-        detected = self._score.is_detected(counts, counts[:, None], threshold, strict)
-        needed = (~detected).sum(axis=1)  # green tokens, by the number scored
-        after = self._length - 1 - counts[:-1]
-        short = needed[self._scored[:, :-1] + 1 + after] - self._green[:, :-1]
+        needed = _needed(self._score, self._length, threshold, strict)
+        after = np.arange(self._length)[::-1]
+        short = needed[self._scored[:, :-1] + 1 + after] - self.green[:, :-1]
         gains = stats.binom.pmf(short - 1, after, self._rates()[:, None])
-        hits = detected[self._scored[:, -1], self._green[:, -1]]
+        hits = self.green[:, -1] >= needed[self._scored[:, -1]]
         name = f"P(z {'>' if strict else '>='} {threshold:g})"
         estimate = self._summarise(hits.astype(np.float64), gains, _Detected(), name)
         return _checked(estimate, hits, self._terms.origins)
@@ -191,6 +208,12 @@ class _Cut:
         terms = dataclasses.replace(self._terms, plain=plain[:, None], potential=potential[:, None])
         name = f"{name} at {self._length} tokens"
         return summarise(terms, 0, observable, name=name, coefficient=self._coefficient)
+
+
+def _needed(score: WatermarkScore, length: int, threshold: float, strict: bool) -> Ints:
+    """The green tokens that detection needs, for each number of scored tokens up to ``length``."""
+    counts = np.arange(length + 1)
+    return (~score.is_detected(counts, counts[:, None], threshold, strict)).sum(axis=1)
 
 
 def _checked(estimate: Expectation, hits: Bools, origins: Ints) -> Expectation:

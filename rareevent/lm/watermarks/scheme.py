@@ -13,6 +13,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.model import Model
 from rareevent.lm.prefixes import Prefixes
 from rareevent.lm.token_classes import TokenClasses
+from rareevent.lm.watermarks.shuffling import permutation_head
 
 RED, GREEN, RED_STOP, GREEN_STOP = range(4)
 
@@ -86,10 +87,9 @@ class _Lists(NamedTuple):
 @lru_cache(maxsize=2**14)
 def _bits(lists: _Lists, previous: int) -> bytes:
     """One green list, at a bit for each token."""
-    generator = torch.Generator(lists.device).manual_seed(lists.key * previous % (2**64 - 1))
-    order = torch.randperm(lists.shuffled, generator=generator, device=lists.device)
+    seed = lists.key * previous % (2**64 - 1)
     mask = np.zeros(lists.logits, dtype=bool)
-    mask[order[: lists.green].cpu().numpy()] = True
+    mask[permutation_head(lists.shuffled, lists.green, seed, lists.device)] = True
     return np.packbits(mask, bitorder="little").tobytes()
 
 

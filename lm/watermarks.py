@@ -1,0 +1,108 @@
+"""Watermark scores and detection: the paper's potentials, and draws guided by them.
+
+The paper's setting is ``--model facebook/opt-1.3b --temperature 0.7 --before-temperature
+--biases 1 2 5 --lengths 32 64 128 200 --thresholds 3 4 5 --samples 4000 --prompts FILE``, with 512
+prompts from C4 in the file, one on each line.
+"""
+
+import argparse
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from rareevent import lm
+from rareevent.lm.model import Model
+from rareevent.lm.watermarks.grid import WatermarkGrid
+
+PROMPT = "The city council met on Tuesday to discuss"
+RAREST = 1e-3
+
+
+def compare(
+    model: Model,
+    prompt: str,
+    score: lm.WatermarkScore,
+    grid: WatermarkGrid,
+    options: argparse.Namespace,
+) -> list[tuple[float, float]]:
+    """For each uncertain cell, variance x tokens over plain sampling's: binomial, then guided."""
+    ratios = []
+    for length, threshold in product(grid.lengths, grid.thresholds):
+        binomial = grid.detection(length, threshold)
+        if not RAREST <= binomial.value <= 1 - RAREST:
+            continue
+        budget = options.guided_samples * length
+        guided = lm.detection_probability(
+            model, prompt, score, threshold, max_tokens=length, budget=budget, rng=options.seed + 1
+        )
+        plain_cost = guided.value * (1 - guided.value) * (length - 1)
+        costs = (
+            binomial.standard_error**2 * binomial.samples * (length - 1) / plain_cost,
+            guided.standard_error**2 * guided.work / plain_cost,
+        )
+        ratios.append(costs)
+        cells = (
+            f"{score.watermark.bias:g} | {length} | {threshold:g} | {binomial.value_text()} | "
+            f"{guided.value_text()}{'' if guided.reliable else ' (unreliable)'}"
+        )
+        print(
+            f"| {cells} | {costs[0]:.3g} | {costs[1]:.3g} | {costs[0] / costs[1]:.2f} |", flush=True
+        )
+    return ratios
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="EleutherAI/pythia-14m")
+    parser.add_argument("--prompts", type=Path, help="a file with a prompt on each line")
+    parser.add_argument("--temperature", type=float, default=1.0)
+    parser.add_argument("--green-share", type=float, default=0.5)
+    parser.add_argument("--before-temperature", action="store_true")
+    parser.add_argument("--biases", type=float, nargs="+", default=[1, 2])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[32])
+    parser.add_argument("--thresholds", type=float, nargs="+", default=[0, 1, 2, 3, 4, 5])
+    parser.add_argument("--samples", type=int, default=3000)
+    parser.add_argument("--guided-samples", type=int, default=600)
+    parser.add_argument("--seed", type=int, default=0)
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse()
+    base = lm.load(options.model, temperature=options.temperature, ignore_stop=True)
+    prompts = options.prompts.read_text().splitlines() if options.prompts else [PROMPT]
+    print("| Bias | Length | z | Binomial | Guided | Binomial / plain | Guided / plain | Gain |")
+    print("|---|---|---|---|---|---|---|---|")
+    ratios: list[tuple[float, float]] = []
+    score_ratios: dict[tuple[float, int], list[float]] = {}
+    for bias, prompt in product(options.biases, prompts):
+        watermark = lm.Watermark(
+            green_share=options.green_share,
+            bias=bias,
+            before_temperature=options.before_temperature,
+        )
+        model, score = base.with_law(bias=watermark), lm.WatermarkScore(watermark)
+        grid = lm.watermark_grid(
+            model,
+            prompt,
+            score,
+            lengths=options.lengths,
+            thresholds=options.thresholds,
+            samples=options.samples,
+            coefficient=1,
+            rng=options.seed,
+        )
+        ratios += compare(model, prompt, score, grid, options)
+        for length, mean in zip(grid.lengths, grid.scores, strict=True):
+            score_ratios.setdefault((bias, length), []).append(mean.variance_ratio)
+    binomial, guided = np.reshape(ratios, (-1, 2)).T
+    print(f"\nMedians: binomial / plain {np.median(binomial):.3g}, guided / plain ", end="")
+    print(f"{np.median(guided):.3g}, gain {np.median(binomial / guided):.2f}\n")
+    print("| Bias | Length | Variance of the mean z / plain |\n|---|---|---|")
+    for (bias, length), values in score_ratios.items():
+        print(f"| {bias:g} | {length} | {np.median(values):.3f} |")
+
+
+if __name__ == "__main__":
+    main()
