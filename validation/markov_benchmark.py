@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rareevent import hitting_probability
 from rareevent.particles.chain import Chain, Function
-from rareevent.particles.hitting.estimator import hitting_probability
 from rareevent.particles.states import load, store
 from validation.markov_problems import TUNING, Problem
 

@@ -74,7 +74,7 @@ def adaptive_multilevel_splitting(
         outputs = run.map(_replicate, tasks, work=1, prefer=chain.prefer)
     estimate = judge(combine(outputs))
     if cemetery := float(np.mean([output["unfinished"] for output in outputs])):
-        estimate = truncated(replace(estimate, cemetery=cemetery))
+        estimate = truncated(estimate, cemetery, 5 * cemetery)
     elif estimate.status is Status.NO_HIT:
         message = "Every replicate died out below the threshold. Use more particles."
         estimate = estimate.unreliable(Status.EXTINCTION, message)

@@ -7,7 +7,7 @@ from numba import njit
 
 from rareevent.arrays import Floats, Ints
 
-MOST_BANDS = 256
+MOST_BANDS = 1024
 SLOTS = 4096
 
 

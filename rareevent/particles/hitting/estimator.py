@@ -8,6 +8,7 @@ import numpy as np
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Floats
+from rareevent.estimate import Estimate
 from rareevent.particles.chain import CEMETERY, Chain, Function
 from rareevent.particles.hitting.ensemble import Question, simulate
 from rareevent.particles.hitting.exploration import Places
@@ -77,10 +78,10 @@ def hitting_probability(
 
 
 def _patience(chain: Chain, max_steps: int | None, budget: int) -> int:
+    if max_steps is not None and max_steps <= budget // 10:
+        return max_steps
     affordable = max(budget // 1_000, min(budget // 20, 5_000))
-    if max_steps is not None:
-        return min(max_steps, budget // 20) or 1
-    return affordable if chain.can_return else min(affordable, 1_000)
+    return affordable if chain.can_return else min(affordable, 2_000)
 
 
 def _estimate(question: Question, budget: int, paths: int, run: Run) -> HittingEstimate:
@@ -96,28 +97,34 @@ def _estimate(question: Question, budget: int, paths: int, run: Run) -> HittingE
     guide = pilot.learn()
     left = budget - pilot.work
 
-    if not pilot.reached_target and pilot.made_progress:
-        outputs = _produce(replace(question, threshold=pilot.goal), guide, left, run)
-        bound = with_cemetery(combine(outputs), question, outputs, 0.0)
+    if pilot.made_progress and not pilot.reached_target:
+        bound = _measure(replace(question, threshold=pilot.goal), guide, left, 0.0, run)
         estimate = level_not_reached(bound, pilot.goal, question.threshold)
         return replace(estimate, work=pilot.work + bound.work, pilot_work=pilot.work)
+    traced, tracing_work = _sample_paths(question, guide, left, paths, run) if paths else ((), 0)
+    estimate = _measure(question, guide, left - tracing_work, pilot.rehearsed, run)
+    work = pilot.work + tracing_work + estimate.work
+    return replace(estimate, work=work, pilot_work=pilot.work, paths=traced)
 
-    traced: tuple[Floats, ...] = ()
-    if paths:
-        traced, work = _sample_paths(question, guide, left, paths, run)
-        left -= work
-    may_not_end = chain.can_return and question.max_steps is None
-    held_back = min(left // 30, 100 * int(guide.path_steps)) if may_not_end else 0
-    outputs = _produce(question, guide, left - held_back, run)
-    left -= sum(map(work_of, outputs))
-    endless = 0.0
+
+def _measure(
+    question: Question, guide: Guide, budget: int, rehearsed: float, run: Run
+) -> HittingEstimate:
+    """The frozen guide's estimate, with a check on paths that may never end."""
+    may_not_end = question.max_steps != question.patience
+    held_back = min(budget // 25, 100 * int(guide.path_steps)) if may_not_end else 0
+    outputs = _produce(question, guide, budget - held_back, run)
+    estimate = judge(combine(outputs), rehearsed)
+    endless = None
     if may_not_end:
         longest = max(int(output["elapsed"]) for output in outputs)
-        task = (chain, longest, min(left, 2 * held_back + longest), run.generator())
-        [census] = run.map(_census, [task], work=work_of, prefer=chain.prefer)
-        endless, left = float(census["endless"]), left - work_of(census)
-    estimate = with_cemetery(judge(combine(outputs), pilot.rehearsed), question, outputs, endless)
-    return replace(estimate, work=budget - left, pilot_work=pilot.work, paths=traced)
+        allowance = min(budget - int(estimate.work), 2 * (held_back + longest))
+        task = (question, longest, allowance, run.generator())
+        [census] = run.map(_census, [task], work=work_of)
+        estimate = replace(estimate, work=estimate.work + work_of(census))
+        if census["endless"]:
+            endless = Estimate.from_hits(census["endless"], census["paths"])
+    return with_cemetery(estimate, outputs, endless, question.chain.can_return)
 
 
 def _produce(question: Question, guide: Guide, budget: int, run: Run) -> list[Arrays]:
@@ -148,13 +155,12 @@ def _sample_paths(
     return tuple(np.split(states, np.cumsum(output["lengths"]))[:-1]), work_of(output)
 
 
-def _census(chain: Chain, longest: int, budget: int, rng: np.random.Generator) -> Arrays:
-    """The share of plain paths that outlive every guided one, which merging may have hidden."""
-    cap = max(2 * longest, budget // 32)
-    cap = cap if cap <= budget else max(longest, 1)
+def _census(question: Question, longest: int, budget: int, rng: np.random.Generator) -> Arrays:
+    """Count plain paths that outlive every guided one, since merging may have hidden their like."""
+    cap = min(max(2 * longest, budget // 32, 1), budget, question.max_steps or budget)
     paths = endless = work = 0
     while paths < 1_000 and (count := min((budget - work) // cap, 1_000)):
-        stopped = chain.run(count, cap, rng)
+        stopped = question.chain.run(count, cap, rng)
         paths, work = paths + count, work + int(stopped.steps.sum())
-        endless += int((stopped.outcomes == CEMETERY).sum())
-    return {"endless": np.asarray(endless / max(paths, 1)), "work": np.asarray(work)}
+        endless += int((stopped.outcomes == CEMETERY).sum()) if cap != question.max_steps else 0
+    return {"paths": np.asarray(paths), "endless": np.asarray(endless), "work": np.asarray(work)}

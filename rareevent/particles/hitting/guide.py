@@ -122,8 +122,8 @@ def _solve(
     model: CellModel, start: Floats, stride: int, max_steps: int | None, patience: int
 ) -> tuple[Solution, float]:
     """The solution, and the steps in each of its periods."""
-    untimed = model.solve(start, min(max_steps or math.inf, patience) / stride, timed=False)
-    if max_steps is None or max_steps > 2 * patience:
+    untimed = model.solve(start, patience / stride, timed=False)
+    if max_steps is None or max_steps > patience:
         return untimed, math.inf
     lifetime = (untimed.visits * untimed.values).sum() * stride
     if 10 * lifetime < max_steps * (start @ untimed.values[0]):

@@ -1,6 +1,5 @@
 """The pilot: find the target, choose the stride, then learn the guide over a few rehearsals."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +24,7 @@ MOVES_PER_CELL = 150
 MOST_SAMPLES_FOR_CELLS = 30_000
 FEW_STATES = 400  # so few can each have a cell
 OTHER_STRIDE_TRUST = 0.03
+MOST_REHEARSALS = 14
 PILOT_SUPPORT, FINAL_SUPPORT = 0.6, 0.06
 
 
@@ -62,8 +62,13 @@ class Pilot:
         # Cells on several coordinates are refined by what each rehearsal shows.
         fewest, size = (1, 0.5) if self._dimension == 1 else (3, 0.16)
         size *= self._planned_work()
-        for rehearsals in itertools.count(1):
+        rehearsals = 0
+        for _ in range(MOST_REHEARSALS):
+            work_before = self.work
             mismatch = self._rehearse(int(size))
+            if self.work - work_before < size / 4 and self.work < 0.33 * self._budget:
+                continue  # died out early; the next guide will know better
+            rehearsals += 1
             size *= 1.5 if rehearsals < fewest else 2.0
             most = 0.33 if self.reached_target and rehearsals >= fewest else 0.75
             if (rehearsals >= fewest and mismatch < 1) or self.work + size > most * self._budget:

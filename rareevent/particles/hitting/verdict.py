@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from rareevent.estimate import Estimate
 from rareevent.particles.chain import HIT, Stopped
-from rareevent.particles.hitting.ensemble import Question
 from rareevent.particles.hitting.result import HittingEstimate, HittingTime
 from rareevent.particles.hitting.transitions import Arrays
 from rareevent.status import Status
 
-FEWEST_EFFECTIVE_REPLICATES = 2.5
 MORE = "Raise the budget, or give a score that follows the way to the target more closely."
 
 
@@ -50,9 +49,11 @@ def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
     """The estimate, marked unreliable if it rests on too little or contradicts the rehearsal."""
     if not estimate.reliable:
         return estimate
-    shares = estimate.replicates / estimate.replicates.sum()
-    if 1 / (shares @ shares) < FEWEST_EFFECTIVE_REPLICATES:
-        message = f"One replicate holds {shares.max():.0%} of the estimate. {MORE}"
+    shares = np.sort(estimate.replicates / estimate.replicates.sum())
+    # One large replicate among several others only widens the interval, as it should.
+    others = shares[:-1]
+    if shares[-1] > 0.9 or (others.sum() ** 2 < 2 * (others @ others) and len(shares) > 3):
+        message = f"The estimate rests on one or two of {len(shares)} replicates. {MORE}"
         return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
     # An unbiased rehearsal is 100 times too high in under one run in 100, whatever its law.
     if rehearsed > 100 * estimate.confidence_interval()[1]:
@@ -62,45 +63,50 @@ def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
 
 
 def with_cemetery(
-    estimate: HittingEstimate, question: Question, outputs: list[Arrays], endless: float
+    estimate: HittingEstimate, outputs: list[Arrays], endless: Estimate | None, can_return: bool
 ) -> HittingEstimate:
-    """The estimate with the paths that outlasted the budget, of which ``endless`` is a measure."""
-    unfinished = float(np.mean([output["unfinished"] for output in outputs]))
-    worth = float(np.mean([output["unfinished_worth"] for output in outputs]))
-    if question.max_steps is None and not question.chain.can_return:
-        endless = 1 - estimate.value
-    estimate = replace(estimate, cemetery=min(max(unfinished, endless), 1 - estimate.value))
-    doubt = max(endless, worth)
-    if doubt == 0 or (estimate.value > 0 and doubt <= 0.2 * estimate.standard_error):
-        return estimate
-    return truncated(estimate)
+    """The estimate with the paths that outlasted the budget; ``endless`` is a count of them."""
+    unfinished, worth = (
+        np.mean([output[name] for output in outputs]) for name in ("unfinished", "unfinished_worth")
+    )
+    if endless is not None:
+        cemetery = endless.value if can_return else 1.0
+        return truncated(estimate, cemetery, max(cemetery, endless.confidence_interval()[1]))
+    # A straggler that the guide rates far below the error bar is no cause for doubt.
+    if unfinished > 1e-3 or (
+        unfinished > 0 and worth > 0.2 * min(estimate.standard_error, estimate.value)
+    ):
+        return truncated(estimate, unfinished, 5 * unfinished)
+    return replace(estimate, cemetery=float(unfinished))
 
 
-def truncated(estimate: HittingEstimate) -> HittingEstimate:
-    """The estimate with its interval stretched over the cemetery bracket."""
+def truncated(estimate: HittingEstimate, cemetery: float, at_most: float) -> HittingEstimate:
+    """The estimate with its interval stretched over a cemetery that may be as large as ``at_most``."""
+    estimate = replace(estimate, cemetery=float(min(cemetery, 1 - estimate.value)))
     low, high = estimate.bracket
     message = (
         f"Some paths had neither hit nor returned when the budget ran out, so the probability lies "
-        f"between {low:.3g} and {high:.3g}. Set max_steps, or make returned cover the states from "
-        "which the target is out of reach."
+        f"between {low:.3g} and {high:.3g}. Raise the budget, set max_steps, or make returned "
+        "cover the states from which the target is out of reach."
     )
-    # The cemetery's own probability is known only roughly.
-    bounds = estimate.log_confidence_interval()[0], math.log(min(low + 5 * (high - low), 1.0))
+    upper = math.log(estimate.confidence_interval()[1] + at_most)
+    bounds = estimate.log_confidence_interval()[0], upper
     return estimate.unreliable(Status.TRUNCATED, message, log_bounds=bounds)
 
 
 def level_not_reached(bound: HittingEstimate, level: float, threshold: float) -> HittingEstimate:
     """Zero, with the probability of the best level reached as an upper bound."""
-    bound = judge(bound) if bound.status is not Status.TRUNCATED else bound
     message = (
         f"The threshold {threshold:g} was not reached; the best score was {level:g}, and the upper "
-        f"bound is the probability of that. The event may be impossible. {MORE} {bound.message}"
+        f"bound is the probability of that. The event may be impossible. {MORE}"
     )
     zero = HittingEstimate(
         scaled_value=0.0, scaled_error=math.inf, quantity="probability", cemetery=bound.cemetery
     )
+    if bound.status is Status.TRUNCATED:
+        message += " Some paths had not ended when the budget ran out; consider max_steps."
     bounds = -math.inf, bound.log_confidence_interval(0.99)[1]
-    return zero.unreliable(Status.LEVEL_NOT_REACHED, message.strip(), log_bounds=bounds)
+    return zero.unreliable(Status.LEVEL_NOT_REACHED, message, log_bounds=bounds)
 
 
 def decided_at_start(starts: Stopped, random_start: bool) -> HittingEstimate:
