@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ def _code_facts(value: Any, seen: set[int]) -> Iterator[Any]:
             parts = [value.__code__, value.__defaults__, *_constants_read(value)]
         case MethodType():
             parts = [value.__func__, *_attributes(value.__self__, seen)]
-        case type() | FunctionType():
+        case type() | FunctionType() | ModuleType():
             pass
         case _ if callable(value) and isinstance(value.__call__, MethodType):
             parts = [value.__call__]

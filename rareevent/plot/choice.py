@@ -64,7 +64,7 @@ def _pictures(result: Any) -> list[Picture]:
         "green_paths": watermark_potential,
         "variance_ratios": variance_ratios,
     }
-    pictures = [picture for field, picture in by_field.items() if hasattr(result, field)]
+    pictures = [picture for field, picture in by_field.items() if len(getattr(result, field, ()))]
     if hasattr(result, "estimates") and hasattr(result, "work"):
         pictures.append(variance_ratios)
     return [histogram, *pictures] if isinstance(result, Histogram) else pictures

@@ -1,0 +1,110 @@
+import os
+import signal
+import zipfile
+from functools import cache
+
+import joblib
+import pytest
+from distributed import Client, LocalCluster
+
+import rareevent
+from rareevent import run
+from tests.estimators import ESTIMATORS, NORMALS, contents, total
+
+every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
+
+
+@cache
+def serial(name):
+    return ESTIMATORS[name](rng=7)
+
+
+@every_estimator
+def test_results_survive_saving(name, tmp_path):
+    result = serial(name)
+    rareevent.save(result, tmp_path / "result")
+    loaded = rareevent.load(tmp_path / "result")
+    assert type(loaded) is type(result)
+    assert contents(loaded) == contents(result)
+    assert repr(loaded) == repr(result)
+    assert '"seed": 7' in contents(loaded)
+
+
+@every_estimator
+def test_an_interrupted_run_resumes_to_the_same_result(name, tmp_path, monkeypatch):
+    expected, execute = contents(serial(name)), run._indexed
+    finished, stop_after = [], None
+
+    def counted(*arguments):
+        if len(finished) == stop_after:
+            raise KeyboardInterrupt
+        finished.append(execute(*arguments))
+        return finished[-1]
+
+    monkeypatch.setattr(run, "_indexed", counted)
+    ESTIMATORS[name](rng=7)
+    tasks = len(finished)
+    finished.clear()
+    stop_after = tasks // 2
+    with pytest.raises(KeyboardInterrupt):
+        ESTIMATORS[name](rng=7, checkpoint=tmp_path / "run")
+    stop_after = None
+    assert contents(ESTIMATORS[name](checkpoint=tmp_path / "run")) == expected
+    assert len(finished) == tasks
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local, Client(local):
+        yield
+
+
+@pytest.mark.xdist_group("cluster")
+@every_estimator
+def test_a_dask_cluster_gives_the_serial_result(name, cluster):
+    with joblib.parallel_config("dask"):
+        spread = ESTIMATORS[name](rng=7)
+    assert contents(spread) == contents(serial(name))
+
+
+@pytest.mark.xdist_group("cluster")
+def test_the_result_is_the_same_when_a_worker_dies(cluster, tmp_path):
+    coordinator, marker = os.getpid(), tmp_path / "died"
+
+    def dying(points):
+        if os.getpid() != coordinator and total(points).min() > 2 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return total(points)
+
+    with joblib.parallel_config("dask"):
+        spread = rareevent.probability(dying, NORMALS, 5, budget=3_000, rng=7)
+    assert marker.exists()
+    assert spread.readings() == serial("probability").readings()
+
+
+def test_a_damaged_result_is_refused_by_name(tmp_path):
+    path = tmp_path / "result.rare"
+    rareevent.save(serial("probability"), path)
+    data = path.read_bytes()
+    for damaged in (b"", data[:-50], data[:200] + bytes(20) + data[220:]):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"result\.rare is damaged"):
+            rareevent.load(path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    with zipfile.ZipFile(tmp_path / "result", "w") as archive:
+        archive.writestr("result.json", '{"format": 2, "version": "9.0"}')
+    with pytest.raises(ValueError, match=r"saved by rareevent 9\.0; upgrade"):
+        rareevent.load(tmp_path / "result")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path):
+    path = tmp_path / "result"
+    rareevent.save(serial("probability"), path)
+    with pytest.raises(TypeError, match="cannot save a function"):
+        rareevent.save([serial("probability"), total], path)
+    assert contents(rareevent.load(path)) == contents(serial("probability"))
+    assert list(tmp_path.iterdir()) == [path]
