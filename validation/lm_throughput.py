@@ -75,12 +75,13 @@ def measure(case: tuple[str, int, int, bool], device: str, watch: Stopwatch) -> 
     results = []
 
     def ours(length: int, key: int) -> None:
-        question: Any = model, PROMPT, lm.Entropy()
+        law = model
+        observable: lm.Observable = lm.Entropy()
         if watermarked:
             watermark = lm.Watermark(key=key)
-            question = model.with_law(bias=watermark), PROMPT, lm.WatermarkScore(watermark)
+            law, observable = model.with_law(bias=watermark), lm.WatermarkScore(watermark)
         options = {"samples": batch, "batch_size": batch, "rng": 0}
-        results.append(lm.expectation(*question, max_tokens=length, **options))
+        results.append(lm.expectation(law, PROMPT, observable, max_tokens=length, **options))
 
     def theirs(length: int, key: int) -> None:
         module.generate(

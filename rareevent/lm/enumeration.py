@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Floats, Ints
 from rareevent.lm.completions import Completions
 from rareevent.lm.decoding import Forced, decode
 from rareevent.lm.model import Model
@@ -19,7 +19,8 @@ def enumerate_completions(
     """Every completion that has a positive probability, and those probabilities."""
     live = start = model.start(prompt, max_tokens)
     logs = np.zeros((1, max_tokens))  # of each token of each live prefix
-    token_parts, log_parts = [], []
+    token_parts: list[Ints] = []
+    log_parts: list[Floats] = []
     for position in range(max_tokens):
         if sum(map(len, log_parts)) + len(live) * model.vocab_size > MOST_COMPLETIONS:
             raise ValueError(

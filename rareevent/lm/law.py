@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import torch
 
 from rareevent.arguments import as_count, as_number, as_positive
@@ -65,24 +66,18 @@ class Law:
 
     def _scale_and_truncate(self, logits: torch.Tensor) -> torch.Tensor:
         logits = logits / self.temperature
-        if self.top_k is not None and self.top_k < logits.shape[1]:
-            logits.masked_fill_(logits < logits.topk(int(self.top_k)).values[:, -1:], -math.inf)
-        if self.top_p is not None and self.top_p < 1:
-            logits.masked_fill_(logits < _nucleus_floor(logits, self.top_p), -math.inf)
+        if self.top_k is not None or self.top_p is not None:
+            for rows in logits.split(16 if logits.is_cpu else 256):
+                rows.masked_fill_(rows < self._least_kept(rows), -math.inf)
         return logits
 
-
-def _nucleus_floor(logits: torch.Tensor, mass: float) -> torch.Tensor:
-    """The least logit in the smallest set of each row's likeliest tokens that holds ``mass``."""
-    log_normalizers = logits.logsumexp(1, keepdim=True)
-    floors = torch.empty_like(log_normalizers)
-    open_rows = torch.arange(len(logits), device=logits.device)
-    count = 128  # most rows need few tokens, and a full sort costs more than the model
-    while len(open_rows):
-        best = logits[open_rows].topk(min(count, logits.shape[1])).values
-        short = (best.double() - log_normalizers[open_rows]).exp_().cumsum(1) < mass
-        floors[open_rows] = best.gather(1, short[:, :-1].sum(1, keepdim=True))
-        if count >= logits.shape[1]:
-            break
-        open_rows, count = open_rows[short[:, -1]], count * 8
-    return floors
+    def _least_kept(self, logits: torch.Tensor) -> torch.Tensor:
+        # NumPy's vectorised sort is some twenty times faster than torch's on a CPU.
+        rising = (
+            torch.from_numpy(np.sort(logits.numpy())) if logits.is_cpu else logits.sort().values
+        )
+        rising = rising[:, -int(self.top_k or logits.shape[1]) :]
+        if self.top_p is None or self.top_p == 1:
+            return rising[:, :1]
+        dropped = rising.softmax(1).cumsum(1, dtype=torch.float64) <= 1 - self.top_p
+        return rising.gather(1, dropped[:, :-1].sum(1, keepdim=True))

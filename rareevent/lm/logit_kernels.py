@@ -189,8 +189,8 @@ def _add_by_class(weights: Singles, classes: Tables, sums: Floats) -> None:
         for lane in range(4):
             token = np.uint64(4 * group + lane)
             sums[lane, np.uint64(classes[token])] += weights[token]
-    for token in range(len(classes) // 4 * 4, len(classes)):
-        sums[0, classes[token]] += weights[token]
+    for last in range(len(classes) // 4 * 4, len(classes)):
+        sums[0, classes[last]] += weights[last]
 
 
 @_kernel
@@ -271,8 +271,8 @@ def divergence(
                 term = log_ratio if others[token] == -np.inf else weight * log_ratio
                 mass += weight
                 moment += _ZERO if values[token] == -np.inf else term
-            total += mass
-            mean += moment
+            total += float(mass)
+            mean += float(moment)
         results[index] = mean / total + (offset - exact_offset)
 
 
@@ -300,7 +300,7 @@ def power_sum(
             for token in range(len(values)):
                 own = power * _difference(values[token], shift)
                 mass += vector_exp(own + other_power * _difference(others[token], other_shift))
-            total += mass
+            total += float(mass)
         rounding = power * (shift - shifts[row])
         rounding += other_power * (other_shift - other_shifts[other_row])
         results[index] = total * math.exp(rounding)

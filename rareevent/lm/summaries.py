@@ -167,7 +167,7 @@ def _mean(values: Floats, terms: Terms, observable: Observable) -> Estimate:
     if not np.isfinite(values).all():
         return Estimate.from_samples(values, message=_infinite(observable), **fields)
     unaided = observable.from_tokens and np.array_equal(values, terms.plain)
-    hits = np.count_nonzero(values)
+    hits = int(np.count_nonzero(values))
     is_event = unaided and hits == np.count_nonzero(values == 1) and not terms.log_weights.any()
     if is_event and count > 1 and (hits or observable.bounds == (0, 1)):
         return Estimate.from_hits(hits, count, work_unit="tokens")

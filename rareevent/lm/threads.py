@@ -33,17 +33,17 @@ def split_rows(
         return
     edges = [rows * index // threads for index in range(threads + 1)]
     shares = iter([[array[low:high] for array in by_row] for low, high in pairwise(edges)])
-    finished: list[None] = []
     errors: list[BaseException] = []
 
     def work(_: Any) -> None:
         try:
-            finished.extend(kernel(*share, *shared) for share in shares)
+            for share in shares:
+                kernel(*share, *shared)
         except BaseException as error:  # it cannot cross the C call
             errors.append(error)
 
     _parallel_region(_Work(work), None, torch.get_num_threads(), 0)
     if errors:
         raise errors[0]
-    if len(finished) < threads:
-        raise RuntimeError("a compiled kernel was interrupted")
+    for share in shares:  # left over only if an interrupt struck before a thread could start
+        kernel(*share, *shared)

@@ -11,6 +11,7 @@ from numba import njit
 from torch.utils._pytree import tree_map_only
 
 from rareevent.arrays import Ints
+from rareevent.lm.hf.vectors import add_multiple, dot, prefetch
 from rareevent.lm.logit_kernels import Singles, largest, vector_exp
 from rareevent.lm.threads import split_rows
 
@@ -81,7 +82,8 @@ def _attend_in_place(
     queries = np.ascontiguousarray(query.numpy()).reshape(rows, -1, size)
     result = np.zeros((*queries.shape[:2], value.shape[3]), np.float32)
     scale = size**-0.5 if scale is None else scale
-    shared = key._store.numpy(), value._store.numpy(), np.float32(scale)
+    shared: tuple[Any, ...] = key._store.numpy(), value._store.numpy(), np.float32(scale)
+    shared += (0,) * size, (0,) * value.shape[3]
     by_row = queries, key._slots, value._slots, offsets, result
     split_rows(_attend, by_row, shared, positions * queries[0].size)
     return torch.from_numpy(result.reshape(*query.shape[:3], -1))
@@ -97,33 +99,50 @@ def _attend(
     keys: Singles,
     values: Singles,
     scale: np.float32,
+    key_size: tuple[int, ...],
+    value_size: tuple[int, ...],
 ) -> None:
-    rows, heads, size = queries.shape
+    """The head sizes come as the lengths of tuples, which makes them constants to the compiler."""
+    rows, heads, _ = queries.shape
     positions, group = key_slots.shape[1], heads // keys.shape[1]
     weights = np.empty((_ROWS_AT_ONCE, heads, positions), np.float32)
-    owners = (np.arange(heads) // group).astype(np.uint64)
+    owners = np.arange(heads) // group
     for first in range(0, rows, _ROWS_AT_ONCE):
-        block = min(_ROWS_AT_ONCE, rows - first)
+        members = range(min(_ROWS_AT_ONCE, rows - first))
         for position in range(positions):
-            for member in range(block):
-                row = np.uint64(first + member)
-                slot = np.uint64(key_slots[row, position])
+            for member in members:
+                row = first + member
+                slot, later = (
+                    key_slots[row, position],
+                    key_slots[row, min(position + 1, positions - 1)],
+                )
                 for head in range(heads):
-                    owner, score = owners[head], np.float32(0)
-                    for index in range(size):
-                        score += queries[row, head, index] * keys[slot, owner, index]
+                    prefetch(_address(keys, later, owners[head]), key_size)
+                    key = _address(keys, slot, owners[head])
+                    score = dot(_address(queries, row, head), key, key_size)
                     weights[member, head, position] = score * scale + offsets[row, position]
-        for member in range(block):
+        for member in members:
             for head in range(heads):
                 _softmax(weights[member, head])
         for position in range(positions):
-            for member in range(block):
-                row = np.uint64(first + member)
-                slot = np.uint64(value_slots[row, position])
+            for member in members:
+                row = first + member
+                slot, later = (
+                    value_slots[row, position],
+                    value_slots[row, min(position + 1, positions - 1)],
+                )
                 for head in range(heads):
-                    owner, weight = owners[head], weights[member, head, position]
-                    for index in range(values.shape[2]):
-                        result[row, head, index] += weight * values[slot, owner, index]
+                    prefetch(_address(values, later, owners[head]), value_size)
+                    value, weight = (
+                        _address(values, slot, owners[head]),
+                        weights[member, head, position],
+                    )
+                    add_multiple(_address(result, row, head), value, weight, value_size)
+
+
+@njit(inline="always")
+def _address(array: Singles, row: int, head: int) -> int:
+    return np.int64(array.ctypes.data) + row * array.strides[0] + head * array.strides[1]
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})

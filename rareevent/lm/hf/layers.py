@@ -34,12 +34,12 @@ class FastLayers:
         self._forwards: dict[torch.nn.Module, Callable[..., torch.Tensor]] = {}
 
     def refresh(self) -> None:
-        parts = [part for part in self._module.modules() if "forward" not in vars(part)]
+        parts: list[Any] = [part for part in self._module.modules() if "forward" not in vars(part)]
         linear = [part for part in parts if _is_plain_linear(part)]
         if not _pays(sum(part.weight.nbytes for part in linear)):
             linear = []
         known = self._forwards
-        self._forwards = {part: _gelu for part in parts if type(part) is NewGELUActivation}
+        self._forwards = dict.fromkeys((p for p in parts if type(p) is NewGELUActivation), _gelu)
         for part in linear:
             checksum = _checksum(part.weight.detach().numpy().reshape(-1).view(np.uint32))
             current = getattr(known.get(part), "checksum", None) == checksum

@@ -156,7 +156,7 @@ class TransformersNetwork(Network):
         rows = probe_rows(self._config)
         no_history = np.empty((len(rows), 0), np.int64)
         expected = self._forward(NoMemory(), no_history, padded(rows)).next_tokens
-        expected.entropy()  # refuses a model whose logits are NaN
+        expected.draw(0.5)  # refuses a model whose logits are NaN
         self._layers.refresh()
         for candidate in memories_to_try(self.module):
             # Rows of unequal length take a padded route, and a row alone an unpadded one.
@@ -188,8 +188,10 @@ def _passes(groups: Ints, counts: Ints) -> Iterator[tuple[Ints, int]]:
 
 
 def _distinct_rows(array: Ints) -> tuple[Ints, Ints]:
+    """The first row of each kind, and each row's kind. The order is kept, for the cache's sake."""
     keys = np.ascontiguousarray(array).view(f"V{array.itemsize * array.shape[1]}").ravel()
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    return np.unique(firsts[kinds], return_inverse=True)
 
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:

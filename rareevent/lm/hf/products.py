@@ -14,6 +14,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from rareevent.lm.hf.vectors import emit_prefetch, emit_spread
 from rareevent.lm.logit_kernels import Singles
 from rareevent.lm.threads import split_rows
 
@@ -24,7 +25,7 @@ _TILE_ROWS = 6
 _UNROLL = 4
 
 _VECTOR = ir.VectorType(ir.FloatType(), _LANES)
-_INDEX, _FLAG = ir.IntType(64), ir.IntType(32)
+_INDEX = ir.IntType(64)
 
 
 class PackedWeight:
@@ -74,8 +75,7 @@ def _emit_tile(builder: Any, height: int, arguments: list[Any]) -> None:
         ]
         for start, pair in zip(starts, sums, strict=True):
             value = builder.load(builder.gep(start, [column]))
-            single = builder.insert_element(_VECTOR(None), value, _FLAG(0))
-            spread = builder.shuffle_vector(single, single, ir.VectorType(_FLAG, _LANES)(None))
+            spread = emit_spread(builder, value, _LANES)
             for total, weight in zip(pair, weights, strict=True):
                 builder.store(
                     builder.call(multiply_add, [spread, weight, builder.load(total)]), total
@@ -85,10 +85,10 @@ def _emit_tile(builder: Any, height: int, arguments: list[Any]) -> None:
     first = [builder.load(vector(bias, half), align=4) for half in (0, 1)]
     sums = [[cgutils.alloca_once_value(builder, value) for value in first] for _ in range(height)]
     for row in range(height):
-        _emit_prefetch(builder, at(outputs, _INDEX(row), width))
+        emit_prefetch(builder, at(outputs, _INDEX(row), width))
     groups = builder.udiv(depth, _INDEX(_UNROLL))
     with cgutils.for_range(builder, groups) as loop:
-        _emit_prefetch(builder, at(upcoming, loop.index, upcoming_step))
+        emit_prefetch(builder, at(upcoming, loop.index, upcoming_step))
         for offset in range(_UNROLL):
             add_column(builder.add(builder.mul(loop.index, _INDEX(_UNROLL)), _INDEX(offset)))
     with cgutils.for_range(builder, depth, builder.mul(groups, _INDEX(_UNROLL))) as loop:
@@ -98,12 +98,6 @@ def _emit_tile(builder: Any, height: int, arguments: list[Any]) -> None:
             builder.store(
                 builder.load(total), vector(at(outputs, _INDEX(row), width), half), align=4
             )
-
-
-def _emit_prefetch(builder: Any, pointer: Any) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [pointer.type, _FLAG, _FLAG, _FLAG])
-    prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(prefetch, [pointer, _FLAG(0), _FLAG(2), _FLAG(1)])
 
 
 @intrinsic
