@@ -22,7 +22,7 @@ Slots = NDArray[np.uint32]
 
 SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
 MULTINOMIAL, SYSTEMATIC, STRATIFIED, RESIDUAL = range(4)
-MOST_SLOTS = 2**31
+_MOST_SLOTS = 2**31
 
 
 def resample(
@@ -30,7 +30,7 @@ def resample(
 ) -> Ints:
     """``count`` ancestor indices, in increasing order, for nonnegative weights of any total."""
     check_choice("scheme", scheme, SCHEMES)
-    count = as_count("count", count, at_least=0, at_most=MOST_SLOTS)
+    count = as_count("count", count, at_least=0, at_most=_MOST_SLOTS)
     weights = np.asarray(weights, dtype=np.float64)
     total = float(weights.sum())
     if not (weights.ndim == 1 and 0 < total < np.inf and weights.min() >= 0):

@@ -48,10 +48,21 @@ def largest(size: int) -> Case:
 
 
 def cases() -> list[Case]:
-    shifts = [(4, 1), (2, 1), (0, 1), (0, 3), (6, 1), (7, 1), (8, 1), (4, 0.6), (4, 0.3), (4, 0.2)]
+    shifts = [
+        (4.0, 1.0),
+        (2, 1),
+        (0, 1),
+        (0, 3),
+        (6, 1),
+        (7, 1),
+        (8, 1),
+        (4, 0.6),
+        (4, 0.3),
+        (4, 0.2),
+    ]
     shifts += [(4, 0.1), (4.5, 0.2), (5, 0.3), (3, 0.4), (6, 0.3)]
     return [
-        *(tail(f"X >= 4; N({m}, {s}^2)", norm(), 4, norm(m, s)) for m, s in shifts),
+        *(tail(f"X >= 4; N({m:g}, {s:g}^2)", norm(), 4, norm(m, s)) for m, s in shifts),
         tail("X >= 40; N(40, 1)", norm(), 40, norm(40)),
         tail("X >= 4; Cauchy at 4", norm(), 4, stats.cauchy(4)),
         tail("X >= 1; N(0, 0.5^2)", norm(), 1, norm(0, 0.5)),

@@ -1,6 +1,7 @@
 """Error bars for particle runs, from the families of one run or from replicates."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,8 +97,7 @@ def normalizer_estimate(records: list[Record], particles: int, **fields: Any) ->
     else:
         estimate = Estimate.from_log_samples(log_values, **fields)
         if estimate.scaled_error == 0:
-            changes = {"scaled_error": least_error, "degrees_of_freedom": 2.0}
-            estimate = Estimate(**estimate.estimate_fields() | changes)
+            estimate = replace(estimate, scaled_error=least_error, degrees_of_freedom=2.0)
     families = effective_families(records)
     if families < (_FEWEST_FAMILIES if len(records) == 1 else _FEWEST_FAMILIES_IN_REPLICATES):
         return estimate.unreliable(

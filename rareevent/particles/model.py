@@ -108,7 +108,8 @@ def simulate(
         if warm and (native := compiled_advance(*functions, population.states)):
             population = native(*functions, *arguments)
         else:
-            population = advance(*_checked_functions(model), *arguments)
+            transition, log_potential = _checked_functions(model)
+            population = advance(transition, log_potential, *arguments)
         _refuse_bad_weights(population)
         if keep_history:
             selected = trace.resampled[stop - 1]

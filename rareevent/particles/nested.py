@@ -56,7 +56,7 @@ def independent_splitting(
     levels, particles = as_levels(levels), as_count("particles", particles)
     unit_costs = np.asarray(costs, dtype=np.float64)
     if unit_costs.shape not in ((), levels.shape) or not (unit_costs > 0).all():
-        raise ValueError(f"costs must be one positive number, or one for each level, got {costs}")
+        raise ValueError(f"costs must be a positive number, or one for each level, got {costs!r}")
     if len(samplers) > len(levels):
         raise ValueError(f"{len(levels)} levels take {len(levels)} samplers, got {len(samplers)}")
     evaluator = Evaluator([score], vectorized)

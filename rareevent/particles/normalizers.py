@@ -19,10 +19,12 @@ from rareevent.particles.genealogy import (
 )
 from rareevent.particles.loop import States
 from rareevent.particles.model import FeynmanKac, Selection, simulate
-from rareevent.resampling import MOST_SLOTS, SCHEMES, Scheme
+from rareevent.resampling import SCHEMES, Scheme
 from rareevent.run import PathLike, Run, Seed
 from rareevent.status import Status
 from rareevent.weights import LogWeights
+
+_MOST_PARTICLES = 10**8  # about 7 GB, if each is one number
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -160,7 +162,7 @@ def population_sizes(particles: int, replicates: int, keep_history: bool) -> tup
     replicates = as_count("replicates", replicates)
     if keep_history and replicates > 1:
         raise ValueError("keep_history needs a single run; leave replicates at 1")
-    return as_count("particles", particles, at_most=MOST_SLOTS), replicates
+    return as_count("particles", particles, at_most=_MOST_PARTICLES), replicates
 
 
 def particle_output(records: list[Record]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Multilevel splitting with resampling and invariant moves, on fixed or adaptive levels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -103,8 +103,8 @@ def adaptive_splitting(
 
     Each level keeps at most the share ``survival``; tied scores are discarded together, and a run
     with no survivor counts as zero. This is subset simulation (Au and Beck, 2001). It is unbiased
-    if the kernel draws exactly from the level, and otherwise has a bias of order 1 / particles.
-    Resampling is systematic; the rest is as in ``sir_splitting``.
+    if the kernel draws exactly from the level, and otherwise has a bias of order 1 / particles,
+    for which the error bar allows. Resampling is systematic; the rest is as in ``sir_splitting``.
     """
     sizes = population_sizes(as_count("particles", particles, at_least=2), replicates, keep_history)
     survivors = min(max(round(as_fraction("survival", survival) * sizes[0]), 1), sizes[0] - 1)
@@ -153,6 +153,7 @@ def _split(
     output = particle_output(records)
     moved = np.nanmean(by_step(records, "moved", math.nan), axis=0)
     if fixed_levels is None:
+        estimate = _allowing_for_bias(estimate, replicates)
         output["log_normalizers"] = records[0]["log_normalizers"]
     return SplittingEstimate(
         **_explained(estimate, records, rule, moved, particles).estimate_fields(),
@@ -161,6 +162,17 @@ def _split(
         scores=np.concatenate([record["scores"] for record in records]),
         moved=moved,
     )
+
+
+def _allowing_for_bias(estimate: Estimate, replicates: int) -> Estimate:
+    """Replicates shrink the error, but not the bias that each has from choosing its levels.
+
+    That bias measured up to 0.16 of the variance of one run's log, with 12 to 200 particles.
+    """
+    if not estimate.reliable:
+        return estimate
+    bias = 0.2 * math.log1p(replicates * estimate.relative_error**2) * estimate.scaled_value
+    return replace(estimate, scaled_error=math.hypot(estimate.scaled_error, bias))
 
 
 def _explained(

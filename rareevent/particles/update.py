@@ -44,7 +44,11 @@ def particle_update(
     """
     particles = as_count("particles", particles)
     [normalizer] = _in_unit_range("normalizer", normalizer, 1).tolist()
-    settings = {"initial": initial, "transition": transition, "potential": potential}
+    settings: dict[str, Any] = {
+        "initial": initial,
+        "transition": transition,
+        "potential": potential,
+    }
     settings |= {"function": function, "normalizer": normalizer, "particles": particles}
     with Run("particle_update", settings, rng=rng) as run:
         generator = run.generator()

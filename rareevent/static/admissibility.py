@@ -98,7 +98,7 @@ def require_admissible(checker: Checker | None, inputs: Any, proposal: Any) -> N
 
 def _check_everywhere(target: Law, source: Law) -> Verdict:
     """As ``check_admissible``, but a declared support is believed unless it is refuted."""
-    everywhere = Box(np.full(target.dimension, -np.inf), np.array(np.inf))
+    everywhere = Box(np.full(target.dimension, -np.inf), np.inf)
     verdict = check_admissible(everywhere, target, source)
     wanted, offered = target.supports(), source.supports()
     if verdict.answer is not None or offered is None:

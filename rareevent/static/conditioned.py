@@ -101,11 +101,12 @@ def _ranges(law: Law, box: Box) -> list[tuple[Floats, Floats]]:
 
 def _standardised(law: Law, half_space: HalfSpace) -> tuple[Gaussian, Floats, float]:
     """A Gaussian law, and the half-space's unit normal and distance in its standard space."""
-    [pair] = law.gaussians() or ()
+    [pair] = law.gaussians() or []
     gaussian = Gaussian(*pair)
     normal = half_space.normal @ np.linalg.cholesky(gaussian.covariance)
     length = float(np.linalg.norm(normal))
-    return gaussian, normal / length, (half_space.offset - half_space.normal @ pair[0]) / length
+    distance = (half_space.offset - float(half_space.normal @ gaussian.mean)) / length
+    return gaussian, normal / length, distance
 
 
 def _log_normal_mass(low: Floats, high: Floats) -> float:

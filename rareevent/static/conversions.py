@@ -99,7 +99,7 @@ class _Dependent(Law):
         pairs = zip(copula.marginals, values.T, strict=True)
         scores = np.column_stack([marginal.to_normal(column) for marginal, column in pairs])
         inside = np.isfinite(scores).all(axis=1)
-        scores = np.where(inside[:, None], scores, 0.0)
+        scores = np.where(np.isfinite(scores), scores, 0.0)
         joint, single = stats.multivariate_normal(cov=copula.copula_correlation), stats.norm
         if isinstance(copula, StudentCopula):
             freedom = copula.degrees_of_freedom

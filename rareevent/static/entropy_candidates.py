@@ -14,7 +14,7 @@ from rareevent.result import Provenance, Result
 from rareevent.run import PathLike, Run, Seed
 from rareevent.static.admissibility import Checker, as_laws, consult
 from rareevent.static.conversions import as_law
-from rareevent.static.importance import ImportanceEstimate, production
+from rareevent.static.importance import MOST_SAMPLES, ImportanceEstimate, production
 from rareevent.static.simulator import Evaluator, FailurePolicy, Function
 from rareevent.static.weighing import Exceedance
 from rareevent.status import Status
@@ -74,7 +74,8 @@ def finite_cross_entropy(
     target, pilot_law = as_laws(inputs, family(*start))
     evaluator = Evaluator([score], vectorized, on_failure)
     event = Exceedance(evaluator, target, as_number("threshold", threshold))
-    pilot_samples, samples = as_count("pilot_samples", pilot_samples), as_count("samples", samples)
+    pilot_samples = as_count("pilot_samples", pilot_samples, at_most=MOST_SAMPLES)
+    samples = as_count("samples", samples, at_most=MOST_SAMPLES)
     settings = event.settings() | {"family": family, "candidates": ordered, "initial": start}
     with Run(
         "finite_cross_entropy",

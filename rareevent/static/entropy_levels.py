@@ -12,7 +12,7 @@ from rareevent.arrays import Floats
 from rareevent.levels import next_level
 from rareevent.run import PathLike, Run, Seed
 from rareevent.static.admissibility import Checker, as_laws, require_admissible
-from rareevent.static.importance import ImportanceEstimate, production
+from rareevent.static.importance import MOST_SAMPLES, ImportanceEstimate, production
 from rareevent.static.laws import Family
 from rareevent.static.simulator import Evaluator, FailurePolicy, Function
 from rareevent.static.weighing import Exceedance
@@ -69,7 +69,8 @@ def cross_entropy(
         level_samples = max(2_000, 200 * target.dimension)
     level_samples = as_count("level_samples", level_samples, at_least=10)
     elites = math.ceil(as_fraction("elite_share", elite_share) * level_samples)
-    samples, max_levels = as_count("samples", samples), as_count("max_levels", max_levels)
+    samples = as_count("samples", samples, at_most=MOST_SAMPLES)
+    max_levels = as_count("max_levels", max_levels)
     settings = event.settings() | {"family": family, "samples": samples, "elites": elites}
     with Run(
         "cross_entropy",

@@ -16,15 +16,15 @@ from rareevent.static.supports import Support
 _KEPT_SHARE = 0.05
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Gamma(Family):
     """Independent gamma variables, with a shape and a scale for each."""
 
     shape: Floats
     scale: Floats
 
-    def __post_init__(self) -> None:
-        parameters = _positive("shape", self.shape), _positive("scale", self.scale)
+    def __init__(self, shape: ArrayLike, scale: ArrayLike) -> None:
+        parameters = _positive("shape", shape), _positive("scale", scale)
         for name, value in zip(("shape", "scale"), np.broadcast_arrays(*parameters), strict=True):
             object.__setattr__(self, name, value.copy())
 
@@ -61,14 +61,14 @@ class Gamma(Family):
         return [Support.interval(0.0, np.inf)] * self.dimension
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Exponential(Family):
     """Independent exponential variables, with a mean ``scale`` for each."""
 
     scale: Floats
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "scale", _positive("scale", self.scale))
+    def __init__(self, scale: ArrayLike) -> None:
+        object.__setattr__(self, "scale", _positive("scale", scale))
 
     @property
     def dimension(self) -> int:
@@ -90,14 +90,14 @@ class Exponential(Family):
         return [Support.interval(0.0, np.inf)] * self.dimension
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Categorical(Family):
     """Independent variables on 0, 1, 2 and so on, with a row of probabilities for each."""
 
     probabilities: Floats
 
-    def __post_init__(self) -> None:
-        table = np.array(self.probabilities, dtype=np.float64, ndmin=2)
+    def __init__(self, probabilities: ArrayLike) -> None:
+        table = np.array(probabilities, dtype=np.float64, ndmin=2)
         if table.ndim != 2 or not ((table >= 0).all() and np.allclose(table.sum(axis=1), 1)):
             raise ValueError(f"probabilities must be nonnegative rows that sum to 1, got {table}")
         object.__setattr__(self, "probabilities", table / table.sum(axis=1, keepdims=True))

@@ -1,11 +1,13 @@
 """The Gaussian and Gaussian-mixture families."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, special, stats
 
 from rareevent.arguments import as_count
@@ -18,16 +20,16 @@ _FITTING_ROUNDS = 8
 _EVEN_SHARE = 0.1  # of a fitted mixture's weight, so that no mode is starved
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Gaussian(Family):
     """A normal distribution. ``covariance`` is a matrix, its diagonal, or one variance for all."""
 
     mean: Floats
-    covariance: Floats | float = 1.0
+    covariance: Floats
 
-    def __post_init__(self) -> None:
-        mean = np.array(self.mean, dtype=np.float64, ndmin=1)
-        covariance = np.array(self.covariance, dtype=np.float64)
+    def __init__(self, mean: ArrayLike, covariance: ArrayLike = 1.0) -> None:
+        mean = np.array(mean, dtype=np.float64, ndmin=1)
+        covariance = np.array(covariance, dtype=np.float64)
         if covariance.shape in ((), mean.shape):
             covariance = np.eye(len(mean)) * covariance
         if mean.ndim != 1 or covariance.shape != mean.shape * 2 or not np.isfinite(mean).all():
@@ -43,7 +45,7 @@ class Gaussian(Family):
     @cached_property
     def _factor(self) -> Floats:
         try:
-            return np.linalg.cholesky(self.covariance)
+            return np.asarray(np.linalg.cholesky(self.covariance), dtype=np.float64)
         except np.linalg.LinAlgError:
             raise ValueError("covariance must be positive definite, to have a density") from None
 
@@ -87,26 +89,26 @@ class Gaussian(Family):
         return [Marginal(stats.norm(*pair)) for pair in pairs]
 
     def gaussians(self) -> list[MeanAndCovariance]:
-        return [(self.mean, np.asarray(self.covariance))]
+        return [(self.mean, self.covariance)]
 
     def supports(self) -> list[Support]:
         return [Support.interval(-math.inf, math.inf)] * self.dimension
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class GaussianMixture(Family):
     """A mixture of Gaussians, with equal weights unless they are given."""
 
     components: tuple[Gaussian, ...]
-    weights: Floats | None = None
+    weights: Floats
 
-    def __post_init__(self) -> None:
-        components = tuple(self.components)
+    def __init__(self, components: Iterable[Gaussian], weights: ArrayLike | None = None) -> None:
+        components = tuple(components)
         if not all(isinstance(component, Gaussian) for component in components):
             raise TypeError("the components of a mixture must be Gaussian objects")
         if len({component.dimension for component in components}) != 1:
             raise ValueError("a mixture needs one or more components, all of one dimension")
-        given = np.ones(len(components)) if self.weights is None else self.weights
+        given = np.ones(len(components)) if weights is None else weights
         weights = np.array(given, dtype=np.float64)
         if weights.shape != (len(components),) or not ((weights > 0) & (weights < np.inf)).all():
             raise ValueError(f"give one positive weight for each component, got {weights}")
@@ -156,7 +158,7 @@ class GaussianMixture(Family):
     def _log_joint(self, values: Floats) -> Floats:
         """(components, rows)."""
         log_densities = np.array([component.log_density(values) for component in self.components])
-        return log_densities + np.log(np.asarray(self.weights))[:, None]
+        return log_densities + np.log(self.weights)[:, None]
 
     def _spread_centres(self, values: Floats, rng: np.random.Generator) -> Floats:
         """Each centre is the row farthest from those before it, so small modes get one too."""

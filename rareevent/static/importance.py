@@ -25,6 +25,7 @@ from rareevent.static.weighing import Exceedance
 from rareevent.status import Status
 from rareevent.weights import LogWeights
 
+MOST_SAMPLES = 10**8  # their weights take about 4 GB
 _KEPT_HITS = 256
 _KEPT_WEIGHTS = 1_000
 _NEGLIGIBLE_BIAS = 0.25  # in standard errors
@@ -83,7 +84,7 @@ def importance_sampling(
         require_admissible(None, target, source)
     evaluator = Evaluator([score], vectorized, on_failure)
     event = Exceedance(evaluator, target, as_number("threshold", threshold))
-    samples = as_count("samples", samples)
+    samples = as_count("samples", samples, at_most=MOST_SAMPLES)
     settings = event.settings() | {"proposal": source, "samples": samples, "scouts": scouts}
     with Run(
         "importance_sampling",
@@ -135,7 +136,7 @@ def production(
     calls = sum(int(batch["calls"]) for batch in batches)
     weights = LogWeights(log_weights if len(log_weights) else [-np.inf])
     result = ImportanceEstimate(
-        **estimate.estimate_fields() | {"work": calls, "provenance": run.provenance},
+        **dataclasses.replace(estimate, work=calls, provenance=run.provenance).estimate_fields(),
         draws=draws,
         hits=len(log_weights),
         effective_size=weights.effective_size,

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_number
 from rareevent.arrays import Bools, Floats
@@ -26,15 +27,15 @@ class Region(ABC):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Box(Region):
     """The rows with ``low <= x <= high`` in every coordinate. Limits may be infinite."""
 
     low: Floats
     high: Floats
 
-    def __post_init__(self) -> None:
-        limits = (np.array(limit, dtype=np.float64, ndmin=1) for limit in (self.low, self.high))
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        limits = (np.array(limit, dtype=np.float64, ndmin=1) for limit in (low, high))
         low, high = np.broadcast_arrays(*limits)
         if low.ndim != 1 or not (low <= high).all():
             raise ValueError(f"a box needs low <= high in each coordinate, got {low} and {high}")
@@ -46,29 +47,30 @@ class Box(Region):
         return len(self.low)
 
     def contains(self, values: Floats) -> Bools:
-        return ((values >= self.low) & (values <= self.high)).all(axis=1)
+        return np.asarray(((values >= self.low) & (values <= self.high)).all(axis=1))
 
 
 class Interval(Box):
     """The numbers from ``low`` to ``high``."""
 
     def __init__(self, low: float = -math.inf, high: float = math.inf) -> None:
-        super().__init__(np.array([as_number("low", low)]), np.array([as_number("high", high)]))
+        super().__init__(as_number("low", low), as_number("high", high))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class HalfSpace(Region):
     """The rows with ``x @ normal >= offset``."""
 
     normal: Floats
     offset: float
 
-    def __post_init__(self) -> None:
-        normal = np.array(self.normal, dtype=np.float64, ndmin=1)
-        finite = np.isfinite(normal).all() and math.isfinite(as_number("offset", self.offset))
+    def __init__(self, normal: ArrayLike, offset: float) -> None:
+        normal = np.array(normal, dtype=np.float64, ndmin=1)
+        finite = np.isfinite(normal).all() and math.isfinite(as_number("offset", offset))
         if normal.ndim != 1 or not (finite and normal.any()):
             raise ValueError("a half-space needs a finite, nonzero normal and a finite offset")
         object.__setattr__(self, "normal", normal)
+        object.__setattr__(self, "offset", float(offset))
 
     @property
     def dimension(self) -> int:
@@ -78,14 +80,14 @@ class HalfSpace(Region):
         return values @ self.normal >= self.offset
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class FiniteSet(Region):
     """The listed rows, or numbers, of a discrete space."""
 
     points: Floats
 
-    def __post_init__(self) -> None:
-        points = np.array(self.points, dtype=np.float64, ndmin=1)
+    def __init__(self, points: ArrayLike) -> None:
+        points = np.array(points, dtype=np.float64, ndmin=1)
         if points.ndim > 2 or not (points.size and np.isfinite(points).all()):
             raise ValueError("a finite set needs one or more finite numbers, or rows of them")
         object.__setattr__(self, "points", np.unique(points.reshape(len(points), -1), axis=0))

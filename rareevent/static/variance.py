@@ -42,8 +42,8 @@ def check_finite_variance(event: Region, inputs: Any, proposal: Any) -> Verdict:
     if isinstance(source, Conditioned):  # on the event it is a multiple of its base
         source = source.base
     if isinstance(event, HalfSpace) and event.dimension == 1:
-        edge = np.array(event.offset / event.normal[0])
-        event = Box(edge, np.array(np.inf)) if event.normal[0] > 0 else Box(np.array(-np.inf), edge)
+        edge = event.offset / event.normal[0]
+        event = Box(edge, np.inf) if event.normal[0] > 0 else Box(-np.inf, edge)
     answer = True if isinstance(event, FiniteSet) else _decide(event, target, source)
     return Verdict(answer, _REASONS[answer])
 
@@ -99,7 +99,7 @@ def _end_on_half_space(
     alone, slope = _converges(own[column], other[column], end), event.normal[column]
     if alone or slope == 0 or slope * end == math.inf:
         return alone
-    others = [index for index in np.flatnonzero(event.normal) if index != column]
+    others = [index for index in np.flatnonzero(event.normal).tolist() if index != column]
     ends = {index: supports[index].extent[int(event.normal[index] > 0)] for index in others}
     farthest = math.fsum(event.normal[index] * ends[index] for index in others)
     if math.isfinite(end):
@@ -169,8 +169,8 @@ def _mixture_covers(
     """One component suffices; where each fails, several may still cover the event between them."""
     forms = [_integrand_form(part, component) for component in mixture]
     if isinstance(event, Box) and event.dimension == 1:
-        tails = [Box(np.array(0.0), np.array(np.inf))] * int(event.high[0] == np.inf)
-        tails += [Box(np.array(-np.inf), np.array(0.0))] * int(event.low[0] == -np.inf)
+        tails = [Box(0.0, np.inf)] * int(event.high[0] == np.inf)
+        tails += [Box(-np.inf, 0.0)] * int(event.low[0] == -np.inf)
         return all(any(_form_converges(tail, *form) for form in forms) for tail in tails)
     answers = [_form_converges(event, *form) for form in forms]
     if any(answers) or len(forms) == 1:

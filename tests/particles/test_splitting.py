@@ -101,6 +101,14 @@ def test_twelve_particles_give_a_valid_result():
         assert low <= stats.norm.sf(3) <= high
 
 
+def test_many_small_runs_allow_for_the_bias_of_adaptive_levels():
+    kernel = CrankNicolson(step_size=0.4, sweeps=2)
+    run = adaptive_splitting(first, NORMAL, 4, kernel, particles=12, replicates=1_500, rng=1)
+    assert z_of(run, stats.norm.sf(4)) > 2  # the replicates' own spread would miss
+    assert run.reliable
+    assert run.confidence_interval()[0] < stats.norm.sf(4)
+
+
 def test_an_impossible_event_is_not_given_the_last_levels_probability():
     run = adaptive_splitting(lambda x: np.minimum(x, 2), NORMAL, 3, particles=500, rng=0)
     assert (run.value, run.status, run.reliable) == (0, Status.LEVEL_NOT_REACHED, False)

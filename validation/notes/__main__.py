@@ -4,6 +4,7 @@ import argparse
 import textwrap
 from pathlib import Path
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -15,9 +16,11 @@ def draw(axes: Axes, claim: Claim) -> None:
     for label, values in claim.exact.items():
         axes.plot(claim.x, values, label=label)
     for (label, values), marker in zip(claim.measured.items(), "ox+", strict=False):
-        axes.plot(claim.x, values, marker, label=label, fillstyle="none")
+        bars = None if claim.error is None else 2 * np.asarray(claim.error)
+        axes.errorbar(claim.x, values, bars, fmt=marker, label=label, fillstyle="none")
     axes.set(xlabel=claim.x_label, ylabel=claim.y_label)
     axes.set(xscale="log" if claim.log_x else "linear", yscale="log" if claim.log_y else "linear")
+    axes.tick_params(which="minor", labelbottom=False)
     colour = "black" if claim.holds else "red"
     axes.set_title(textwrap.fill(claim.statement, 48), fontsize=9, color=colour)
     axes.legend(fontsize=8)

@@ -19,6 +19,7 @@ class Claim:
     x: ArrayLike
     exact: dict[str, ArrayLike] = field(default_factory=dict)  # drawn as lines
     measured: dict[str, ArrayLike] = field(default_factory=dict)  # drawn as points
+    error: ArrayLike | None = None  # the standard error of each point
     log_x: bool = False
     log_y: bool = False
 

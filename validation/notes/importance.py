@@ -190,6 +190,7 @@ def cross_entropy_mean(effort: float, method: Variant = rareevent.finite_cross_e
         x=[parameter[0] for parameter in chosen],
         exact={"exact": np.ones(len(chosen))},
         measured={"measured": [np.mean(values[parameter]) / 0.05 for parameter in chosen]},
+        error=[stats.sem(values[parameter]) / 0.05 for parameter in chosen],
     )
 
 

@@ -178,15 +178,16 @@ def known_normalizers(effort: float, method: Variant = rareevent.feynman_kac) ->
         )
     ]
     exact = particle_problems.kalman_log_normalizers()
+    gap = float(np.abs(filtered.log_normalizers - exact).max())
     return Claim(
         statement="The particle loop matches a Kalman filter, and a walk kept in a strip (1e-16)",
-        finding=f"z {scores[0]:.1f} and {scores[1]:.1f}",
-        holds=max(scores) < LARGEST_Z,
+        finding=f"z {scores[0]:.1f} and {scores[1]:.1f}; every prefix within {gap:.1%}",
+        holds=max(scores) < LARGEST_Z and gap < LARGEST_Z * filtered.relative_error,
         x_label="step",
-        y_label="prefix normalizer / Kalman's",
-        x=np.arange(len(exact)),
-        exact={"exact": np.ones(len(exact))},
-        measured={"measured": np.exp(filtered.log_normalizers - exact)},
+        y_label="log of the step's factor",
+        x=np.arange(len(exact))[:25],
+        exact={"Kalman filter": np.diff(exact, prepend=0)[:25]},
+        measured={"measured": np.diff(filtered.log_normalizers, prepend=0)[:25]},
     )
 
 
