@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--prompt", default="Once upon a time")
     parser.add_argument("--token", default="ActionCode")
     parser.add_argument("--max-tokens", type=int, default=10)
-    parser.add_argument("--samples", type=int, default=6000, help="for each route")
+    parser.add_argument("--samples", type=int, default=5000, help="for each route")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     model = lm.load(options.model, ignore_stop=True)

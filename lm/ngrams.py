@@ -15,7 +15,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.lm.decoding import decode
 from rareevent.lm.phrases.count import EachCount, Spellings
 from rareevent.lm.phrases.text import word_runs
-from rareevent.lm.phrases.token_index import usual_spelling
+from rareevent.lm.phrases.token_index import token_index
 from rareevent.lm.prefixes import Prefixes
 from rareevent.lm.sampling import collect_terms
 from rareevent.run import Run
@@ -111,7 +111,7 @@ def main() -> None:
     sizes = np.diff([*range(0, options.samples, size), options.samples])
     tokens = np.vstack([decode(start.repeat(n), options.max_tokens, rng).tokens for n in sizes])
     ngrams = ngrams_of(options.text.read_text() if options.text else TEXT)
-    lengths = np.array([len(usual_spelling(model, ngram)) for ngram in ngrams])
+    lengths = np.array([len(token_index(model).usual_spelling(ngram)) for ngram in ngrams])
     if options.single:
         chosen = rng.choice(np.flatnonzero(lengths >= 3), options.single, replace=False)
         one_at_a_time(start, tokens, [ngrams[index] for index in chosen], options.seed)

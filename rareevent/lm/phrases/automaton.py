@@ -109,6 +109,17 @@ class PhraseAutomaton:
         return table
 
     @cached_property
+    def is_usual(self) -> Bools:
+        """For each node, whether the tokenizer's own spelling of a phrase passes it."""
+        usual = np.zeros(len(self.nodes), dtype=bool)
+        for phrase in self.phrase_set.phrases:
+            prefix = phrase.encode()
+            for token in reversed(self.index.usual_spelling(phrase)):
+                usual[self.nodes[prefix]] = True
+                prefix = prefix[: -len(self.index.pieces[token])]
+        return usual
+
+    @cached_property
     def tokens_needed(self) -> Floats:
         """For each node, a lower bound on the tokens that can complete a phrase from it."""
         own = {b"": math.inf}
@@ -246,7 +257,7 @@ class PhraseAutomaton:
             np.concatenate([old[~np.isin(old[:, 0], own.special)], new])
             for old, new in zip(usual[:3], own[:3], strict=True)
         )
-        return Edges(*tables, special=usual.special)
+        return Edges._make([*tables, usual.special])
 
     def _continuing(self, matches: Matches) -> set[int]:
         tokens: set[int] = set()
@@ -269,7 +280,7 @@ class PhraseAutomaton:
                 found += self.settle(after)
             closings += [(token, phrase) for phrase in found]
         tables = (np.array(pairs, np.int64).reshape(-1, 2) for pairs in (moves, gains, closings))
-        return Edges(*tables, special=np.array(special, np.int64))
+        return Edges._make([*tables, np.array(special, np.int64)])
 
     def node(self, state: State) -> int:
         longest = max(state.matches, key=len, default=b"")

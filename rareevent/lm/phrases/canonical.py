@@ -10,7 +10,7 @@ from rareevent.lm.decoding import Step
 from rareevent.lm.next_tokens import NextTokens
 from rareevent.lm.observables import Tracker
 from rareevent.lm.phrases.text import PhraseSet, boundaries_needed
-from rareevent.lm.phrases.token_index import LETTER, token_index, usual_spelling
+from rareevent.lm.phrases.token_index import LETTER, token_index
 from rareevent.lm.prefixes import Prefixes
 
 
@@ -28,7 +28,7 @@ class CanonicalTracker(Tracker):
         self._index, self._trie = token_index(prefixes.model), _Trie()
         for column, phrase in enumerate(phrase_set.phrases):
             node = self._trie
-            for token in usual_spelling(prefixes.model, phrase):
+            for token in self._index.usual_spelling(phrase):
                 node = node.children.setdefault(token, _Trie())
             node.ends.append((column, boundaries_needed(phrase, phrase_set.whole_words)[1]))
 

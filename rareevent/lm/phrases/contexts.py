@@ -6,7 +6,7 @@ from rareevent.arrays import Ints
 from rareevent.lm.decoding import Hook, Step
 from rareevent.lm.model import Model
 from rareevent.lm.phrases.search import Search
-from rareevent.lm.phrases.token_index import usual_spelling
+from rareevent.lm.phrases.token_index import token_index
 
 _MEMORY = 0.8  # of the running mean, for each token
 _BOLDNESS = 0.6  # the power of the promise by which a row is split
@@ -33,7 +33,9 @@ class ContextSplitter(Hook):
     ) -> None:
         self._search, self._max_tokens, self._allowance = search, max_tokens, allowance
         self.rows_read = 0
-        spellings = [usual_spelling(model, phrase) for phrase in phrases[:_MOST_PHRASES]]
+        spellings = [
+            token_index(model).usual_spelling(phrase) for phrase in phrases[:_MOST_PHRASES]
+        ]
         spellings = [tokens for tokens in spellings if tokens]
         self._cues = np.array([token for tokens in spellings for token in tokens], np.int64)
         lengths = np.array([len(tokens) for tokens in spellings], np.int64)

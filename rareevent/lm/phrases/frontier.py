@@ -38,9 +38,15 @@ class Rows:
         return len(self.states)
 
     def select(self, rows: Ints) -> "Rows":
-        columns = (self.owners, self.starts, self.nodes, self.log_weights)
         states = [self.states[row] for row in rows.tolist()]
-        return Rows(self.prefixes.select(rows), states, *(column[rows] for column in columns))
+        return Rows(
+            self.prefixes.select(rows),
+            states,
+            self.owners[rows],
+            self.starts[rows],
+            self.nodes[rows],
+            self.log_weights[rows],
+        )
 
 
 class Branches(NamedTuple):
@@ -59,7 +65,7 @@ class Branches(NamedTuple):
 
 def join(parts: list[Branches]) -> Branches:
     """The branches of all the parts, less those of no weight."""
-    nothing = Branches(*np.empty((3, 0), np.int64), np.empty(0))
+    nothing = Branches._make([*np.empty((3, 0), np.int64), np.empty(0)])
     branches = Branches(*map(np.concatenate, zip(nothing, *parts, strict=True)))
     return branches.select(np.flatnonzero(branches.log_weights > -np.inf))
 
@@ -67,9 +73,9 @@ def join(parts: list[Branches]) -> Branches:
 class Traffic:
     """The weight that has arrived at each label, and the effective number of its bearers."""
 
-    def __init__(self, labels: int) -> None:
-        self.log_totals = np.full(labels, -np.inf)
-        self._log_squares, self._log_merits = np.full((2, labels), -np.inf)
+    def __init__(self, labels: int, prompts: int = 1) -> None:
+        self.log_totals, self._log_squares = np.full((2, labels), -np.inf)
+        self._log_merits = np.full((labels, prompts), -np.inf)
 
     def add(self, branches: Branches) -> None:
         np.logaddexp.at(self.log_totals, branches.labels, branches.log_weights)
@@ -83,14 +89,18 @@ class Traffic:
         """Each branch's part in what has arrived at its label."""
         return np.exp(branches.log_weights - self.log_totals[branches.labels])
 
-    def admit(self, branches: Branches, visits: "Visits") -> Floats:
-        """Add the branches, and give each a chance of survival that grows with its weight."""
+    def admit(self, branches: Branches, origins: Ints, visits: "Visits") -> Floats:
+        """Add the branches, and give each a chance of survival that grows with its weight.
+
+        Each prompt has its own estimate, so gets its share of the visits however light it is.
+        """
         self.add(branches)
+        labels, merits = branches.labels, _TEMPERING * branches.log_weights
+        np.logaddexp.at(self._log_merits, (labels, origins), merits)
+        pooled = np.logaddexp.reduce(self._log_merits, axis=1)[labels]
+        own = self._log_merits[labels, origins] + np.log(self._log_merits.shape[1])
         per_label = np.broadcast_to(visits(self), self.log_totals.shape)
-        merits = _TEMPERING * branches.log_weights
-        np.logaddexp.at(self._log_merits, branches.labels, merits)
-        shares = np.exp(merits - self._log_merits[branches.labels])
-        return np.minimum(shares * per_label[branches.labels], 1.0)
+        return np.minimum(np.exp(merits - np.minimum(pooled, own)) * per_label[labels], 1.0)
 
 
 Visits = Callable[[Traffic], Floats | float]  # how many branches should pass each label
@@ -135,9 +145,24 @@ class Frontier:
     def compact(self, labels: int, visits: Visits, rng: np.random.Generator) -> None:
         """Once many branches have come, thin them to a few times what will be visited."""
         if self.size > self._compact_size + _MOST_NEW_BRANCHES:
-            chances = Traffic(labels).admit(self.branches, lambda traffic: 4 * visits(traffic))
-            self._parts = [roulette(self.branches, chances, rng)]
+            traffic = self.new_traffic(labels)
+            self._parts = [self.thin(self.branches, traffic, lambda seen: 4 * visits(seen), rng)]
             self.size = self._compact_size = len(self._parts[0].rows)
+
+    def new_traffic(self, labels: int) -> Traffic:
+        return Traffic(labels, len(self._parents[0].prefixes.prompt_ids) if self._parents else 1)
+
+    def thin(
+        self,
+        branches: Branches,
+        traffic: Traffic,
+        visits: Visits,
+        rng: np.random.Generator,
+        limit: float = np.inf,
+    ) -> Branches:
+        """The survivors among some of the frontier's branches."""
+        origins = np.concatenate([rows.prefixes.origins for rows in self._parents])[branches.rows]
+        return roulette(branches, traffic.admit(branches, origins, visits), rng, limit)
 
     def owners(self, branches: Branches) -> Ints:
         return np.concatenate([rows.owners for rows in self._parents])[branches.rows]

@@ -21,7 +21,6 @@ from rareevent.lm.phrases.frontier import (
     Visits,
     join,
     read_in_chunks,
-    roulette,
 )
 from rareevent.lm.prefixes import Prefixes
 
@@ -84,9 +83,12 @@ class Lookahead:
         scout_rows = max(_SCOUT_SHARE * self._roots, _LEAST_SCOUT_ROWS)
         scouts = self._effort * np.clip(scout_rows / all_nodes, 1, _LEAST_VISITS)
         reliance = self._scout(max(scouts, 1.0), allowance / 4)
+        # A few scouts can all fail, at the cap or under truncation, on a way that matters.
+        presumed = self._automaton.is_usual | (reliance == 0)
 
         def visits(traffic: Traffic) -> Floats:
-            return np.maximum(self._visits(traffic, reliance), scouts / 2 * self._doubt(traffic))
+            believed = np.maximum(reliance, presumed * self._ceilings(traffic))
+            return np.maximum(self._visits(traffic, believed), scouts / 2 * self._doubt(traffic))
 
         for rows, branching in self._search(visits, allowance):
             self._collect(rows, branching)
@@ -103,11 +105,14 @@ class Lookahead:
         # The scouts' shares are rough, so small ones are given the benefit of the doubt.
         return self._effort * np.sqrt(np.minimum(reliance, 1.0)) * needed
 
+    def _ceilings(self, traffic: Traffic) -> Floats:
+        """The largest share of any phrase that can pass each node: all the weight that arrives."""
+        totals = np.where(self._automaton.may_confirm, self._gained.log_totals, np.inf).min(axis=1)
+        return np.exp(np.minimum(traffic.log_totals - np.nan_to_num(totals, neginf=-1e9), 0.0))
+
     def _doubt(self, traffic: Traffic) -> Floats:
         """1 for a node that may matter, and less once all its weight is slight beside a total."""
-        totals = np.where(self._automaton.may_confirm, self._gained.log_totals, np.inf).min(axis=1)
-        largest_shares = traffic.log_totals - np.nan_to_num(totals, neginf=-1e9)
-        return np.exp(np.minimum(largest_shares - np.log(_SLIGHT_SHARE), 0.0))
+        return np.minimum(self._ceilings(traffic) / _SLIGHT_SHARE, 1.0)
 
     def _scout(self, scouts: float, allowance: float) -> Floats:
         """From a few visits to each node, the sum over phrases of the share that passes it."""
@@ -128,7 +133,7 @@ class Lookahead:
         return reliance
 
     def _search(self, visits: Visits, allowance: float) -> Iterator[tuple[Rows, Branching]]:
-        frontier, traffic = self._frontier, Traffic(self._nodes)
+        frontier, traffic = self._frontier, self._frontier.new_traffic(self._nodes)
         for depth in range(1, self._max_tokens):
             if not frontier.size:
                 return
@@ -136,8 +141,7 @@ class Lookahead:
             # Every later wave keeps room for a row, so that no branch is dropped for certain.
             room = allowance - self.spent - (self._max_tokens - depth)
             limit = max(room / max((self._depth - depth) / 2, 2), 1.0)
-            branches = frontier.branches
-            survivors = roulette(branches, traffic.admit(branches, visits), self._rng, limit)
+            survivors = frontier.thin(frontier.branches, traffic, visits, self._rng, limit)
             arrivals = frontier.grow(survivors)
             wave, unforeseen = advance(self._automaton, arrivals)
             yield arrivals, self._focused(arrivals, Branching(join([]), unforeseen, join([])))

@@ -117,7 +117,7 @@ def _summarise(
     tokens = batch["example_tokens"]
     work = int(batch["work"].sum()) + start.prompt_work
     return PhraseProbability(
-        **estimate.estimate_fields() | {"work": work, "work_unit": "tokens"},
+        **dataclasses.replace(estimate, work=work, work_unit="tokens").estimate_fields(),
         name=f"P({count.name} >= {at_least})",
         plain=plain,
         variance_ratio=ratio,

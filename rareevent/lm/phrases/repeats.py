@@ -12,7 +12,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.completions import Completions
 from rareevent.lm.phrases.automaton import PhraseAutomaton, State
 from rareevent.lm.phrases.branching import Branching
-from rareevent.lm.phrases.frontier import Frontier, Rows, Traffic, roulette
+from rareevent.lm.phrases.frontier import Frontier, Rows, Traffic
 from rareevent.lm.phrases.lookahead import Lookahead
 from rareevent.lm.phrases.reader import Reader
 from rareevent.lm.phrases.sequels import draw_on
@@ -102,8 +102,8 @@ class Climb:
         own = drawn.select(reached)
         arrivals = [own.select(self._ways(own.prefixes, since[reached], level) == 0)]
         if frontier.size:
-            chances = Traffic(1).admit(frontier.branches, lambda _: 2 * size)
-            found = frontier.grow(roulette(frontier.branches, chances, self._rng))
+            chosen = frontier.thin(frontier.branches, Traffic(1), lambda _: 2 * size, self._rng)
+            found = frontier.grow(chosen)
             ways = self._ways(found.prefixes, since[found.owners], level)
             log_weights = found.log_weights + population.log_weights[found.owners]
             log_weights -= np.log(np.maximum(ways, 1))

@@ -8,7 +8,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.decoding import Step
 from rareevent.lm.phrases.automaton import phrase_automaton
 from rareevent.lm.phrases.branching import Branching
-from rareevent.lm.phrases.frontier import Frontier, Rows, Traffic, roulette
+from rareevent.lm.phrases.frontier import Frontier, Rows, Traffic
 from rareevent.lm.phrases.lookahead import Lookahead
 from rareevent.lm.phrases.reader import NEVER, Reader
 from rareevent.lm.phrases.sequels import follow_mentions
@@ -118,9 +118,10 @@ class Search:
         branches = self._mentions.branches
         families = self.families[self._mentions.owners(branches)]
         branches = branches.select(np.flatnonzero(is_rare[families, branches.labels]))
-        chances = Traffic(self._automaton.columns).admit(branches, self._sequel_visits)
+        traffic = self._mentions.new_traffic(self._automaton.columns)
         limit = max((allowance / self._max_tokens - 2) / 2, 1.0)
-        mentions = self._mentions.grow(roulette(branches, chances, self._rng, limit))
+        chosen = self._mentions.thin(branches, traffic, self._sequel_visits, self._rng, limit)
+        mentions = self._mentions.grow(chosen)
         values, self.examples, spent = follow_mentions(
             self._automaton, mentions, self._max_tokens, self._rng, self._crowd, allowance
         )

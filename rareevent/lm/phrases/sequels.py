@@ -41,7 +41,7 @@ def follow_mentions(
     columns, everyone = mentions.nodes, np.arange(len(mentions))
     reader = Reader.of(automaton, mentions.prefixes)
     is_first = reader.first_mentions[everyone, columns] == mentions.prefixes.lengths - 1
-    overlaps = [_overlaps(automaton, mentions, row, max_tokens) for row in everyone]
+    overlaps = [_overlaps(automaton, mentions, row, max_tokens) for row in range(len(mentions))]
     later = np.array([overlap.settled for overlap in overlaps], np.float64)
     # Occurrences that span the same tokens each give a mention, and share its sequel.
     twins = reader.counts()[everyone, columns] - [overlap.spelled for overlap in overlaps]
@@ -111,7 +111,7 @@ def draw_on(
             going &= reader.counts().sum(axis=1)[rows] < goal
         finished.append((prefixes.select(~going), rows[~going]))
         prefixes, rows, grown = prefixes.select(going), rows[going], []
-        work += np.count_nonzero(prefixes.lengths)
+        work += int(np.count_nonzero(prefixes.lengths))
         live = reader.roots(prefixes, rows, np.zeros(len(rows)), with_overlaps=True)
         for roots, next_tokens in read_in_chunks(live, max_tokens):
             if lookahead is not None:
@@ -121,4 +121,4 @@ def draw_on(
             grown.append(roots.prefixes.extend(tokens))
         prefixes = Prefixes.concatenate(grown or [prefixes])
     parts, places = zip(*finished, (prefixes, rows), strict=True)
-    return Prefixes.concatenate(parts).select(np.argsort(np.concatenate(places))), int(work)
+    return Prefixes.concatenate(parts).select(np.argsort(np.concatenate(places))), work

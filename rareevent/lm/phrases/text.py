@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _WORD_RUNS = re.compile(r"[^\W\d_]+(?: [^\W\d_]+)*")
 def as_phrases(phrases: str | Iterable[str]) -> tuple[str, ...]:
     """The distinct phrases, in their order."""
     single = isinstance(phrases, str | bytes) or not isinstance(phrases, Iterable)
-    listed = [phrases] if single else list(phrases)
+    listed: list[Any] = [phrases] if single else list(phrases)
     for phrase in listed:
         if not isinstance(phrase, str):
             raise TypeError(f"a phrase must be text, got {type(phrase).__name__}: {phrase!r}")

@@ -39,6 +39,7 @@ class TokenIndex:
     """Finds tokens by their bytes. Stop tokens are never part of a text, so none is found."""
 
     def __init__(self, vocabulary: Vocabulary, stop_tokens: frozenset[int]) -> None:
+        self._vocabulary, self._stop_tokens = vocabulary, stop_tokens
         self.pieces = vocabulary.token_bytes
         self.opening_pieces = vocabulary.opening_bytes
         self._tokens: dict[bytes, list[int]] = {}
@@ -55,6 +56,20 @@ class TokenIndex:
         self.mid_character = {
             token for byte in range(0x80, 0xC0) for token in self._starting_with(bytes([byte]))
         }
+
+    def usual_spelling(self, phrase: str) -> tuple[int, ...]:
+        """The tokenizer's tokens for the phrase after a space; none if it cannot spell it."""
+        spellings = []
+        for text in (" " + phrase, phrase):
+            with contextlib.suppress(ValueError):  # a table model's way of saying so
+                spellings.append(tuple(self._vocabulary.encode(text)))
+        # Tokenizers that add a space of their own would otherwise get two.
+        for wanted in (" " + phrase, phrase):
+            for tokens in spellings:
+                spelled = b"".join(self.pieces[token] for token in tokens)
+                if spelled == wanted.encode() and self._stop_tokens.isdisjoint(tokens):
+                    return tokens
+        return ()
 
     def continuing(self, rest: bytes) -> set[int]:
         """The tokens that spell the beginning of ``rest``, or all of it and perhaps more."""
@@ -86,21 +101,6 @@ class TokenIndex:
         return [
             token for piece in with_prefix(self._forward, head) for token in self._tokens[piece]
         ]
-
-
-def usual_spelling(model: Model, phrase: str) -> tuple[int, ...]:
-    """The tokens that the tokenizer gives the phrase after a space; none if it cannot spell it."""
-    vocabulary, spellings = model.vocabulary, []
-    for text in (" " + phrase, phrase):
-        with contextlib.suppress(ValueError):  # a table model's way of saying so
-            spellings.append(tuple(vocabulary.encode(text)))
-    # Tokenizers that add a space of their own would otherwise get two.
-    for wanted in (" " + phrase, phrase):
-        for tokens in spellings:
-            spelled = b"".join(vocabulary.token_bytes[token] for token in tokens)
-            if spelled == wanted.encode() and not model.is_stop[list(tokens)].any():
-                return tokens
-    return ()
 
 
 def token_index(model: Model) -> TokenIndex:

@@ -84,7 +84,9 @@ def detection_probability(
         final = joined(spend(partial(_guided_batch, score, guide), budget=left))
     work = int(start.prompt_work + pilot["work"].sum() + final["work"].sum())
     name = f"P(z {(('>=', '>'), ('<', '<='))[miss][strict]} {threshold:g})"
-    result = _summarise(pilot, final, guide, name)
+    possible = counts <= scored
+    possible[: 1 if len(model.stop_tokens) else max_tokens] = False
+    result = _summarise(pilot, final, guide, name, is_settled=np.ptp(outcomes[possible]) == 0)
     return dataclasses.replace(result, work=work, provenance=run.provenance)
 
 
@@ -170,7 +172,9 @@ def _guided_batch(
     return guided.run(prefixes, rng) | {"terms": guided.terms, "is_plain": guided.is_plain}
 
 
-def _summarise(pilot: Batch, final: Batch, guide: Forecast, name: str) -> Expectation:
+def _summarise(
+    pilot: Batch, final: Batch, guide: Forecast, name: str, is_settled: bool
+) -> Expectation:
     lengths, greens, stopped = (
         np.concatenate([pilot[key], final[key][final["is_plain"]]])
         for key in ("lengths", "final_greens", "stopped")
@@ -186,7 +190,6 @@ def _summarise(pilot: Batch, final: Batch, guide: Forecast, name: str) -> Expect
     error = math.hypot(estimate.scaled_error, rarer / len(terms))
     estimate = dataclasses.replace(estimate, scaled_value=value, scaled_error=error)
     low, high = plain.confidence_interval(0.9999)
-    is_settled = guide.doubts[0, 0] == 0
     if not is_settled and not (error < _LARGEST_ERROR * rarer and low <= value <= high):
         estimate = estimate.unreliable(
             Status.HEAVY_TAILED_WEIGHTS,

@@ -2,11 +2,12 @@
 
 import math
 
+import joblib
 import numpy as np
 import pytest
 
 from rareevent import lm
-from rareevent.lm.phrases import frontier, lookahead
+from rareevent.lm.phrases import frontier
 from rareevent.lm.phrases.mention import phrase_probability
 from rareevent.status import Status
 from tests.lm.phrases.models import bigram, exact_counts, random_table
@@ -22,8 +23,8 @@ def errors_from(estimate, truth):
 
 def check_all(model, prompt, count, max_tokens, precision=0.1):
     counts, probabilities = exact_counts(model, prompt, count, max_tokens)
-    mean = lm.expectation(model, prompt, count, max_tokens=max_tokens, samples=2000, rng=1)
-    once = phrase_probability(model, prompt, count, max_tokens=max_tokens, budget=25_000, rng=2)
+    mean = lm.expectation(model, prompt, count, max_tokens=max_tokens, samples=1000, rng=1)
+    once = phrase_probability(model, prompt, count, max_tokens=max_tokens, budget=15_000, rng=2)
     for estimate, truth in (mean, probabilities @ counts), (once, probabilities @ (counts > 0)):
         assert errors_from(estimate, truth) < MOST_ERRORS
         assert estimate.relative_error < precision
@@ -110,7 +111,7 @@ def test_several_occurrences(model, phrases, at_least):
     count = lm.Count(phrases)
     counts, probabilities = exact_counts(model, "", count, 5)
     estimate = phrase_probability(
-        model, "", count, at_least=at_least, max_tokens=5, budget=50_000, rng=0
+        model, "", count, at_least=at_least, max_tokens=5, budget=25_000, rng=0
     )
     assert errors_from(estimate, probabilities @ (counts >= at_least)) < MOST_ERRORS
     assert estimate.relative_error < 0.15
@@ -118,10 +119,12 @@ def test_several_occurrences(model, phrases, at_least):
 
 
 def test_a_roulette_that_forgets_its_weights_is_caught(monkeypatch):
-    def unweighted(branches, chances, rng, limit):
-        return frontier.roulette(branches, 1.0 * (rng.random(len(chances)) < chances), rng)
+    roulette = frontier.roulette
 
-    monkeypatch.setattr(lookahead, "roulette", unweighted)
+    def unweighted(branches, chances, rng, limit):
+        return roulette(branches, 1.0 * (rng.random(len(chances)) < chances), rng)
+
+    monkeypatch.setattr(frontier, "roulette", unweighted)
     with pytest.raises(AssertionError):
         check_all(random_table(), "", lm.Count("ha é"), 5)
 
@@ -133,7 +136,7 @@ def test_intervals_cover_where_rare_contexts_hold_much():
     model = lm.TableModel([" a", " topic", " rare", " bird"], probabilities, transitions)
     on_topic = 1 - (1 - 5e-4) ** np.arange(9)
     truth = (on_topic * 1e-6 + (1 - on_topic) * 1e-12).sum()
-    count, options = lm.Count("rare bird"), {"max_tokens": 10, "budget": 40_000}
+    count, options = lm.Count("rare bird"), {"max_tokens": 10, "budget": 30_000}
     runs = [phrase_probability(model, "", count, rng=seed, **options) for seed in range(20)]
     intervals = np.array([run.confidence_interval() for run in runs])
     assert ((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])).sum() >= 15
@@ -180,3 +183,31 @@ def test_the_seed_fixes_the_result_whatever_came_before():
 def test_thinning_the_roots_to_save_memory_is_unbiased(monkeypatch):
     monkeypatch.setattr(frontier, "_MOST_NEW_BRANCHES", 10)
     check_all(random_table(), "", lm.Count("ha ha"), 5)
+
+
+def test_each_prompt_gets_its_share_of_the_lookahead():
+    # After " up" the phrase is a million times likelier than after " down", for good.
+    rows = [[1, 1, 1e-9, 1e-9], [0.4, 0.3, 0.2, 0.1], [0.5, 0.5, 1e-7, 0.1]]
+    transitions = [[1, 2, 0, 0], [1] * 4, [2] * 4]
+    probabilities = rows / np.sum(rows, axis=1, keepdims=True)
+    model = lm.TableModel([" up", " down", " a", " b"], probabilities, transitions)
+    prompts, count = [" up", " down"], lm.Count("a b")
+    result = lm.expectation(model, prompts, count, max_tokens=4, samples=100, rng=0)
+    for prompt, estimate in zip(prompts, result.per_prompt, strict=True):
+        counts, chances = exact_counts(model, prompt, count, 4)
+        assert errors_from(estimate, chances @ counts) < MOST_ERRORS
+        assert estimate.relative_error < 0.1
+
+
+def test_workers_and_checkpoints_change_nothing(tmp_path):
+    model, count, options = random_table(), lm.Count("ha é"), {"max_tokens": 6, "budget": 5000}
+    alone = phrase_probability(model, "", count, rng=3, **options)
+    with joblib.parallel_config(backend="threading", n_jobs=2):
+        saved = phrase_probability(model, "", count, rng=3, checkpoint=tmp_path / "run", **options)
+    resumed = phrase_probability(model, "", count, rng=3, checkpoint=tmp_path / "run", **options)
+    assert alone.value == saved.value == resumed.value
+    assert alone.examples == resumed.examples
+
+
+def test_truncation_that_blocks_most_lookaheads():
+    check_all(random_table().with_law(top_k=5), "", lm.Count(["ha ha", "é ha"]), 5)

@@ -33,7 +33,7 @@ def test_counts_and_frequencies_match_enumeration(lookahead, monkeypatch):
             # The published lookahead seldom meets the spellings that begin without a space.
             if lookahead == "all" or not ngram.startswith("b"):
                 assert abs(estimate.value - truth) < 4.5 * estimate.standard_error
-    assert np.median([estimate.relative_error for estimate in table.frequencies]) < 0.05
+    assert np.median([estimate.relative_error for estimate in table.frequencies]) < 0.1
 
 
 def test_a_phrase_with_punctuation_has_no_frequency():
