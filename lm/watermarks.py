@@ -30,15 +30,16 @@ def compare(
     ratios = []
     for length, threshold in product(grid.lengths, grid.thresholds):
         binomial = grid.detection(length, threshold)
-        if not RAREST <= binomial.value <= 1 - RAREST:
+        if not binomial.reliable or not RAREST <= binomial.value <= 1 - RAREST:
             continue
         budget = options.guided_samples * length
         guided = lm.detection_probability(
             model, prompt, score, threshold, max_tokens=length, budget=budget, rng=options.seed + 1
         )
+        hits = binomial.plain.value
         plain_cost = guided.value * (1 - guided.value) * (length - 1)
         costs = (
-            binomial.standard_error**2 * binomial.samples * (length - 1) / plain_cost,
+            binomial.variance_ratio * hits * (1 - hits) * (length - 1) / plain_cost,
             guided.standard_error**2 * guided.work / plain_cost,
         )
         ratios.append(costs)

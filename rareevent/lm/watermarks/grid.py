@@ -38,6 +38,7 @@ class WatermarkGrid(Result):
     scores: tuple[Expectation, ...]
     detections: tuple[tuple[Expectation, ...], ...]
     green_paths: Ints  # the running green count of some samples, (samples, longest + 1)
+    path_lengths: Ints
     green_rate: float  # the mean green mass
     # For each threshold, the green tokens that detection needs among 0, 1, ... generated.
     green_needed: Ints
@@ -110,6 +111,7 @@ def watermark_grid(
     scored = np.maximum(np.arange(longest + 1) - score.skip_first, 0)
     return WatermarkGrid(
         green_paths=cuts[lengths.index(longest)].green[:_PATHS_KEPT],
+        path_lengths=terms.lengths[:_PATHS_KEPT],
         green_rate=float(terms.potential[:, :longest].sum() / terms.lengths.sum()),
         green_needed=np.array([_needed(score, longest, z, strict)[scored] for z in thresholds]),
         lengths=lengths,
