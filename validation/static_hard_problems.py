@@ -49,6 +49,8 @@ def exact(
 
 
 _Q30, _Q50, _Q100 = directions(30, 6), directions(50, 5), directions(100, 30)
+_RATES = np.linspace(0.01, 0.15, 40)
+_LOSSES = 1 + np.arange(40) % 5
 _CENTRE = np.full(5, 2.2)
 
 
@@ -62,6 +64,20 @@ def _late_mode(x: Floats) -> Floats:
 
 def _defaults(x: Floats) -> Floats:
     return np.sum(0.5 * x[:, :1] + sqrt(0.75) * x[:, 1:] > 2.3, axis=1)
+
+
+def _loss_tail(rates: Floats, losses: Floats, threshold: int) -> float:
+    """P(sum of independent losses >= threshold), by convolution."""
+    law = np.ones(1)
+    for rate, loss in zip(rates, losses, strict=True):
+        law = np.convolve(law, np.r_[1 - rate, np.zeros(int(loss) - 1), rate])
+    return float(law[threshold:].sum())
+
+
+def _two_balls(x: Floats) -> Floats:
+    return np.maximum(
+        1 - np.sum((x - [4, 1, 0]) ** 2, axis=1), 0.5 - np.sum((x - [-2, -3, 1]) ** 2, axis=1)
+    )
 
 
 # fmt: off
@@ -102,5 +118,9 @@ HARD_PROBLEMS: list[Problem] = [
     exact("exponential_sum_30", [stats.expon()] * 30, lambda x: x.sum(axis=1), 70, stats.gamma.sf(70, 30)),
     exact("uniform_product_15", [stats.uniform()] * 15, lambda x: -x.prod(axis=1), -1e-20, stats.gamma.sf(20 * np.log(10), 15)),
     exact("decades_40", normals(40), lambda x: np.exp(3 * x.sum(axis=1)), float(np.exp(18 * sqrt(40))), tail(6)),
+    # Once held out, and moved here when the estimator was changed to suit them.
+    exact("two_balls_3", normals(3), _two_balls, 0, stats.ncx2.cdf(1, 3, 17) + stats.ncx2.cdf(0.5, 3, 14)),
+    exact("unequal_losses_40", [stats.bernoulli(rate) for rate in _RATES], lambda x: x @ _LOSSES, 45, _loss_tail(_RATES, _LOSSES * 1.0, 45)),
+    exact("student_ratio_10", normals(10), lambda x: x[:, 0] / np.sqrt(np.mean(x[:, 1:] ** 2, axis=1)), 12, stats.t.sf(12, 9)),
 ]
 # fmt: on

@@ -21,8 +21,7 @@ _Q12, _Q25, _Q60, _Q300 = (
     directions(300, 8),
 )
 _DEPTHS = np.linspace(4.8, 5.8, 20)
-_RATES = np.linspace(0.01, 0.15, 40)
-_LOSSES = 1 + np.arange(40) % 5
+_FAULTS = np.geomspace(2e-3, 2e-2, 24)
 _SHAPES = np.linspace(1.5, 3, 12)
 _SCALES = np.linspace(0.5, 2, 20)
 _LIMITS = np.linspace(-0.5, 1.5, 12)
@@ -32,20 +31,6 @@ _OFFSET = np.array([1.0, 0.5, 0, 0, -0.5, 0.3])
 
 def _union(probabilities: Floats) -> float:
     return float(-np.expm1(np.log1p(-probabilities).sum()))
-
-
-def _loss_tail(rates: Floats, losses: Floats, threshold: int) -> float:
-    """P(sum of independent losses >= threshold), by convolution."""
-    law = np.ones(1)
-    for rate, loss in zip(rates, losses, strict=True):
-        law = np.convolve(law, np.r_[1 - rate, np.zeros(int(loss) - 1), rate])
-    return float(law[threshold:].sum())
-
-
-def _two_balls(x: Floats) -> Floats:
-    return np.maximum(
-        1 - np.sum((x - [4, 1, 0]) ** 2, axis=1), 0.5 - np.sum((x - [-2, -3, 1]) ** 2, axis=1)
-    )
 
 
 def _paraboloid(x: Floats) -> Floats:
@@ -82,24 +67,24 @@ HELD_OUT_PROBLEMS: list[Problem] = [
     exact("product_of_two_25", normals(25), lambda x: (x @ _Q25[:, :2]).prod(axis=1), 12, average_over_normal(lambda z: special.ndtr(-12 / max(abs(z), 1e-9)))),
     exact("paraboloid_25", normals(25), _paraboloid, 5.5, _mean_over_chi2(tail(5.5 - 0.08 * _RADII**2), 3)),
     # Narrow or bounded.
-    exact("two_balls_3", normals(3), _two_balls, 0, stats.ncx2.cdf(1, 3, 17) + stats.ncx2.cdf(0.5, 3, 14)),
     exact("box_4", normals(4), lambda x: -np.abs(x - [2, -2, 2.5, 1]).max(axis=1), -0.15, np.prod(tail(np.array([1.85, 1.85, 2.35, 0.85])) - tail(np.array([2.15, 2.15, 2.65, 1.15])))),
     exact("parabolic_band_2", normals(2), lambda x: -np.abs(x[:, 0] + 0.15 * x[:, 1] ** 2 - 4.5), -0.03, average_over_normal(lambda z: tail(4.47 - 0.15 * z * z) - tail(4.53 - 0.15 * z * z))),
     exact("offset_sphere_6", normals(6), lambda x: np.sum((x - _OFFSET) ** 2, axis=1), 50, stats.ncx2.sf(50, 6, _OFFSET @ _OFFSET)),
     exact("unequal_orthant_12", normals(12), lambda x: (_SIGNS * x - _LIMITS).min(axis=1), 0, np.prod(tail(_LIMITS))),
     exact("two_slabs_25", normals(25), lambda x: -np.abs(np.abs(x @ _Q25[:, 0]) - 4.2), -0.05, 2 * (tail(4.15) - tail(4.25))),
+    exact("ball_behind_plane_4", normals(4), lambda x: np.maximum(x[:, 0] - 4.6, 1 - np.linalg.norm(x - [-1, 3, -2.5, 2], axis=1)), 0, tail(4.6) + stats.ncx2.cdf(1, 4, 20.25)),
     # Flat, discrete or discontinuous.
     exact("indicator_wedge_12", normals(12), lambda x: (x @ _Q12).min(axis=1) > 2, 1, tail(2) ** 3),
     exact("indicator_sphere_30", normals(30), lambda x: np.sum(x**2, axis=1) > 85, 1, stats.chi2.sf(85, 30)),
     exact("dead_zone_20", normals(20), lambda x: np.maximum(x @ _SCALES / np.linalg.norm(_SCALES) - 4, 0), 1.5, tail(5.5)),
     exact("jump_12", normals(12), _jump, 5.5, tail(5.5) * (1 - tail(3.5)) + tail(1.5) * tail(3.5)),
-    exact("unequal_losses_40", [stats.bernoulli(rate) for rate in _RATES], lambda x: x @ _LOSSES, 45, _loss_tail(_RATES, _LOSSES * 1.0, 45)),
     exact("geometric_sum_8", [stats.geom(0.3)] * 8, lambda x: x.sum(axis=1), 85, stats.nbinom.sf(76, 8, 0.3)),
     exact("ripple_10", normals(10), _ripple, 5.3, average_over_normal(lambda z: tail((5.3 - 0.7 * np.sin(6 * z)) / sqrt(1.02)))),
+    exact("redundant_parts_24", [stats.bernoulli(rate) for rate in _FAULTS], lambda x: x.reshape(-1, 8, 3).prod(axis=2).max(axis=1), 1, _union(_FAULTS.reshape(8, 3).prod(axis=1))),
+    exact("unequal_poisson_15", [stats.poisson(mean) for mean in np.linspace(0.2, 3, 15)], lambda x: x.sum(axis=1), 52, stats.poisson.sf(51, 24)),
     # Heavy tails and many decades.
     exact("pareto_max_12", [stats.pareto(shape) for shape in _SHAPES], lambda x: x.max(axis=1), 1e4, _union(1e4 ** -_SHAPES)),
     exact("weighted_cauchy_20", [stats.cauchy(scale=s) for s in _SCALES], lambda x: np.abs(x.sum(axis=1)), 1e6, 2 * stats.cauchy.sf(1e6 / _SCALES.sum())),
-    exact("student_ratio_10", normals(10), lambda x: x[:, 0] / np.sqrt(np.mean(x[:, 1:] ** 2, axis=1)), 12, stats.t.sf(12, 9)),
     exact("gamma_sum_12", [stats.gamma(shape / 3) for shape in _SHAPES], lambda x: x.sum(axis=1), 33, stats.gamma.sf(33, _SHAPES.sum() / 3)),
     exact("lognormal_product_20", [stats.lognorm(2 * s) for s in _SCALES], lambda x: x.prod(axis=1), 1e35, tail(35 * np.log(10) / np.linalg.norm(2 * _SCALES))),
 ]

@@ -170,12 +170,12 @@ class Atlas:
             outlining = novel and len(self._ridge) < _MOST_RIDGE_POINTS and self.ridge_span is None
             idleness = 0.2 if outlining else 0.6 / (1 + len(self.points) // 15)
             idle = 0 if new else idle + idleness * len(rows)
-            wave = max(smallest_wave, min(2 * new, len(self.points) // 3))
+            wave = max(smallest_wave, min(2 * new, len(self.points) // 2))
         return self.searched - known
 
     def _is_hopeless(self, allowance: float) -> bool:
         """Whether the modes are so small that all we can afford would add up to too little."""
-        if len(self.anchors) < 4:
+        if len(self.anchors) < 4 or len(self._ridge):
             return False
         affordable = len(self.anchors) + allowance / (
             descent.SEARCH_CALLS + self._question.dimension

@@ -17,6 +17,7 @@ from rareevent.static.question import Question
 _CLIMB_SHARE = 0.22
 _LADDER_SHARE = 0.012
 _PROBE_SHARE = 0.025
+_SHELL_SHARE = 0.05
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
 _SEARCH_END = 0.62
@@ -93,6 +94,9 @@ class _Explorer:
         if not (climb.arrived or len(self.probed) or len(atlas.points)):
             self.probed = _search_harder(self.question, climb, _SEARCH_END * self.effort, self.rng)
             self._search(self.probed)
+        if atlas.anchors and 1 < self.question.dimension <= LOW_DIMENSION // 2:
+            radius, count = lengths(atlas.points).min(), int(self._allowance(_SHELL_SHARE))
+            self._search(probes.shell_hits(self.question, radius, count, self.rng))
         lonely = not (climb.arrived or len(atlas.points))
         strays = self.probed if lonely else atlas.unvisited(self.probed)
         share = len(strays) / max(len(self.probed) - atlas.searched, 1)
@@ -142,7 +146,7 @@ class _Explorer:
 
     def _test_atlas(self) -> None:
         """Fresh probes, enough to meet each mode several times, until they add nothing."""
-        while self.atlas.searched > 1 and not self.atlas.exhausted:
+        while self.atlas.searched > 1 and not (self.atlas.exhausted or self.atlas.is_continuum):
             fresh = self._fresh_hits(16 * self.atlas.searched)
             self.probed = np.vstack([self.probed, fresh])
             if not self._search(fresh):

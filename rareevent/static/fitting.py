@@ -108,7 +108,9 @@ def fit_sparingly(cloud: Cloud, anchor: Floats | None, span: Floats | None = Non
     if scales is not None:
         centred /= scales
         lead = _orthonormal(lead * scales[:, None])
-    directions = np.hstack([lead, _unusual_directions(centred, lead, cloud)])
+    directions = lead
+    if size >= (20 if anchor is None else max(20, dimension / 2)):
+        directions = np.hstack([lead, _unusual_directions(centred, lead, cloud)])
     directions = _orthonormal(directions)[
         :, : min(_MOST_DIRECTIONS, dimension - (dimension > LOW_DIMENSION))
     ]
@@ -174,8 +176,6 @@ def _fit_scales(centred: Floats, lead: Floats, cloud: Cloud) -> Floats | None:
 def _unusual_directions(centred: Floats, lead: Floats, cloud: Cloud) -> Floats:
     """Directions across the lead whose variance lies beyond what noise gives (Marchenko-Pastur)."""
     dimension = centred.shape[1]
-    if cloud.size < 20:
-        return np.empty((dimension, 0))
     ratio = math.sqrt(dimension / cloud.size)
     across = (centred - np.dot(centred @ lead, lead.T)) * np.sqrt(cloud.weights)[:, None]
     if ratio < 0.7 and dimension <= 200:

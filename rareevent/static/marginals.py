@@ -92,6 +92,23 @@ class Marginal:
             far = side & (~near | ~np.isfinite(values))
             if far.any():
                 values[far] = self._solve(special.log_ndtr(-np.abs(scores[far])), upper)
+            checked = side & ~far & (np.abs(scores) > _CENTRAL_SCORE)
+            if checked.any():
+                log_tail = special.log_ndtr(-np.abs(scores[checked]))
+                values[checked] = self._mended(values[checked], log_tail, upper)
+        return values
+
+    def _mended(self, values: Floats, log_tail: Floats, upper: bool) -> Floats:
+        """Some of scipy's quantile functions are far off in the tails, and give no sign of it."""
+        log_beyond = self.log_above if upper else self.log_below
+        outwards = (1e-10 * np.abs(values) + 1e-300) * (1 if upper else -1)
+        inner, outer = log_beyond(np.array([values - outwards, values + outwards]))
+        wrong = np.flatnonzero((inner < log_tail - 1e-8) | (outer > log_tail + 1e-8))
+        if len(wrong):
+            solved = self._solve(log_tail[wrong], upper)
+            # If that does not fit either, it is the distribution function that is at fault.
+            fits = np.abs(log_beyond(solved) - log_tail[wrong]) < 1e-6
+            values[wrong[fits]] = solved[fits]
         return values
 
     def _inherits(self, method: str) -> bool:

@@ -15,7 +15,7 @@ LEAST_EFFORT = 500
 _MOST_EFFORT = 200_000
 _EFFORT_FLOATS = 50_000_000
 # The pilot's variance is itself an estimate, and the stated error has to come out under the target.
-_SAFETY_FACTOR = 1.8
+_SAFETY_FACTOR = 1.9
 _LEAST_FINAL_DRAWS = 1_024
 
 
@@ -26,7 +26,7 @@ class Plan:
     budget: int
     relative_error: float | None
     time_limit: float | None
-    _started: float = field(default_factory=time.perf_counter)
+    _started: float = field(default_factory=lambda: time.perf_counter())
 
     @classmethod
     def checked(
@@ -56,7 +56,9 @@ class Plan:
         most = min(_MOST_EFFORT, max(_EFFORT_FLOATS // dimension, DEFAULT_BUDGET))
         if self.relative_error is None:
             return most
-        return int(min(max(0.5 / self.relative_error**2, 5_000, 60 * dimension), DEFAULT_BUDGET))
+        return int(
+            min(max(2 / self.relative_error**2, 5_000, min(100 * dimension, DEFAULT_BUDGET)), most)
+        )
 
     def most_effort(self, dimension: int) -> int:
         return max(4 * _EFFORT_FLOATS // max(dimension, 200), DEFAULT_BUDGET)

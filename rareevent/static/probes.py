@@ -3,6 +3,7 @@
 import numpy as np
 
 from rareevent.arrays import Floats
+from rareevent.static.boundary import unit_rows
 from rareevent.static.question import Question
 
 FARTHEST_REACH = 48.0  # in standard deviations
@@ -38,6 +39,13 @@ def find_scale(
     # Among scales that do about as well, the smallest stays nearest to what matters.
     best = np.argmax(counts >= 0.7 * counts.max()) if counts.any() else len(counts) - 1
     return float(scales[best]), np.concatenate(found)
+
+
+def shell_hits(question: Question, radius: float, count: int, rng: np.random.Generator) -> Floats:
+    """The hits among points about as far out as a known mode, where a small rival would matter."""
+    points = unit_rows(rng.standard_normal((count, question.dimension)))
+    points *= rng.uniform(0.7 * radius, radius + 1.2, (count, 1))
+    return points[question.hits(points)]
 
 
 def axis_hits(question: Question, reach: float) -> Floats:

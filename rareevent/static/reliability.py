@@ -73,7 +73,14 @@ class ProbabilityEstimate(Estimate):
         """``exceedance`` at each level: by default, from the bulk to well past the threshold."""
         chosen = self._default_levels() if levels is None else np.asarray(levels, dtype=np.float64)
         chosen = chosen.reshape(-1)
-        return ExceedanceCurve(levels=chosen, estimates=tuple(map(self.exceedance, chosen)))
+        estimates = [self.exceedance(level) for level in chosen]
+        if levels is None:  # stop where the samples give out
+            while (
+                not estimates[-1].reliable
+                and self._sign * chosen[len(estimates) - 1] > self._sign * self.threshold
+            ):
+                estimates.pop()
+        return ExceedanceCurve(levels=chosen[: len(estimates)], estimates=tuple(estimates))
 
     def quantile(self, probability: float) -> Estimate:
         """The level that the score reaches with the given probability, such as 1e-6."""

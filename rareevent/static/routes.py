@@ -23,6 +23,7 @@ from rareevent.status import Status
 
 _COMMON = 0.25  # from here on plain sampling is about as good as any
 _TIMING_DRAWS = 16
+_SIZING_DRAWS = 1_024
 _RETRY_FACTOR = 5
 _DISAGREEMENT = 4.0  # in the climb's standard errors
 _MISSED = "The proposal misses part of the event that exploration found; raise the budget."
@@ -52,6 +53,12 @@ def solve(
     rng, simulator = run.generator(), question.simulator
     route = _pilot(question, plan, run, rng)
     wanted = plan.wanted_draws(route.relative_variance)
+    if plan.relative_error is not None and wanted > 4 * _SIZING_DRAWS and not route.splits:
+        # Evenly spread draws beat the pilot's variance by an amount that only a rehearsal shows.
+        draws = int(max(min(wanted, plan.affordable(run, simulator.calls)) / 25, _SIZING_DRAWS))
+        if plan.affordable(run, simulator.calls) > 10 * draws:
+            rehearsal = read(_final_sample(question, route, draws, rng))
+            wanted = min(wanted, plan.wanted_draws(draws * rehearsal.relative_error**2))
     while True:
         affordable = plan.affordable(run, simulator.calls)
         # A few calls are left for telling the modes apart.
@@ -140,7 +147,8 @@ def _misses_hits(exploration: Exploration, fitted: Blend, last: Round, calls: in
     if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
         witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb
     proposal, error = fitted.proposal(), math.sqrt(last.second_moment / calls)
-    if exploration.unseen_share * (1 - fitted.rival_share) > max(0.7 * error, 0.05):
+    # A winning rival needs no list of modes; the witnesses test it.
+    if fitted.rival_share < 0.5 and exploration.unseen_share > max(0.7 * error, 0.05):
         return True
     for points, share in witnesses:
         # The final draws would seldom reach a point whose weight is this far above the mean.
