@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from lm import tail_events
-from rareevent.arrays import Floats
+from rareevent.arrays import Floats, Ints
 from rareevent.lm.loading import load
 from rareevent.lm.paths.candidates import CANDIDATES, Contest
 from rareevent.lm.paths.chains import Question
@@ -29,7 +29,7 @@ PAPER = {
 REPLICATES = 1_000
 
 
-def median_ratios(terms: Floats, plain: Floats, sides: Floats, seed: int) -> Floats:
+def median_ratios(terms: Floats, plain: Floats, sides: Ints, seed: int) -> Floats:
     """The median over bins of the variance ratio, in each paired bootstrap over chains."""
     rng, medians = np.random.default_rng(seed), np.empty(REPLICATES)
     strata = [np.flatnonzero(sides == side) for side in np.unique(sides)]
@@ -43,7 +43,7 @@ def median_ratios(terms: Floats, plain: Floats, sides: Floats, seed: int) -> Flo
 
 def print_table(contest: Contest, pool: Pool, estimates: dict[str, Floats], seed: int) -> None:
     everything = np.ones(len(contest.plain), dtype=bool)
-    populated = contest.plain[pool.completions].any(axis=0)
+    populated = contest.plain[np.unique(pool.completions)].sum(axis=0) > 0
     populated[[0, -1]] = False
 
     def solved_variances(values: Floats) -> Floats:
@@ -77,12 +77,12 @@ def main() -> None:
     parser.add_argument("--model", default=tail_events.MODEL)
     parser.add_argument("--prompt", default=tail_events.PROMPT)
     parser.add_argument("--max-tokens", type=int, default=tail_events.MAX_TOKENS)
-    parser.add_argument("--tilts", type=float, nargs="+", default=[-0.3, -0.15, 0.2])
+    parser.add_argument("--tilts", type=float, nargs="+", default=[-0.15, 0.2])
     parser.add_argument(
         "--bins", type=float, nargs=3, default=[-8, 15, 80], metavar=("LOW", "HIGH", "COUNT")
     )
     parser.add_argument("--chains", type=int, default=32, help="for each sign of tilt")
-    parser.add_argument("--budget", type=float, default=1e6, help="in tokens")
+    parser.add_argument("--budget", type=float, default=6e5, help="in tokens")
     parser.add_argument("--direct-share", type=float, default=0.06)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device")
@@ -91,7 +91,8 @@ def main() -> None:
 
     start = load(options.model, device=options.device).start(options.prompt, options.max_tokens)
     question = Question(start, ARI(), options.max_tokens)
-    edges = np.linspace(*options.bins[:2], int(options.bins[2]) + 1)
+    low, high, count = options.bins
+    edges = np.linspace(low, high, int(count) + 1)
     with Run(
         "event analysis",
         vars(options),

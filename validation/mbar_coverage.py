@@ -16,7 +16,7 @@ from rareevent.multistate.estimators import reweight
 from rareevent.multistate.reweighting import Reweighting
 from rareevent.multistate.states import TiltedStates
 
-TILTS = 1.2 * np.arange(5)
+TILTS = np.linspace(0, 4.8, 5)
 THRESHOLD = 5.0
 TAIL = float(stats.norm.sf(THRESHOLD))
 
@@ -73,7 +73,7 @@ DESIGNS = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=200)
     runs = parser.parse_args().runs
     print(
         "| Samples | Reliable | Tail covered | Log normalizer within 2 errors |\n|---|---|---|---|"

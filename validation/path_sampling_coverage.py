@@ -1,17 +1,20 @@
-"""How often path sampling calls a tail reliable, and how often its interval then holds the truth.
+"""How often path sampling calls a rare bin reliable, and how often its interval holds the truth.
 
 Run as ``python -m validation.path_sampling_coverage``. The table models have exact answers, and
-several hide most of the tail in a regime that the chains cannot be expected to find.
+two hide most of the far tail in a regime that is never left. A rare bin has probability below 2%.
 """
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 
+from rareevent.arrays import Floats
+from rareevent.histogram import bin_index
 from rareevent.lm.paths.estimator import path_sampling
 from rareevent.lm.readability import ARI, readability_index
 from rareevent.lm.text_counts import count_text
-from validation.lm_tail_problems import PROBLEMS, TailProblem, bigram_model
+from validation.lm_tail_problems import PROBLEMS, TailProblem, bigram_model, regime_model
 
 _PROSE = [" a", " of", " the", " forest", "ed", ".", ","]
 
@@ -32,39 +35,57 @@ def readability_problem(threshold: float, max_tokens: int, stop: float = 0.01) -
     return TailProblem("readability", model, ARI(), threshold, max_tokens, empty, read, finish)
 
 
-def main() -> None:
-    problems = PROBLEMS | {"readability": readability_problem(14, 24, stop=0)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--budgets", type=float, nargs="+", default=[1e5, 2e6])
-    parser.add_argument("--problems", nargs="+", default=list(problems), choices=list(problems))
-    options = parser.parse_args()
-    print(
-        "| Problem | Truth | Tokens | Reliable | Of those, missed | Others missed | Median ratio |"
+def cases() -> dict[str, tuple[TailProblem, Floats]]:
+    counts, letters = replace(PROBLEMS["common"], max_tokens=8), list("abcdefgh")
+    models = {
+        "Count, with stops": bigram_model(letters[:4], seed=1, stop=0.03),
+        "Count, regime entered at 3e-4": regime_model(letters, 3e-4),
+        "Count, regime entered at 1e-5": regime_model(letters, 1e-5),
+    }
+    edges = np.arange(3, 8, dtype=np.float64)
+    named = {name: (replace(counts, model=model), edges) for name, model in models.items()}
+    return named | {"ARI, with potentials": (readability_problem(0, 8), np.linspace(0, 12, 5))}
+
+
+def rare_bins(
+    problem: TailProblem, edges: Floats, budget: int, seed: int
+) -> list[tuple[bool, bool]]:
+    """For each rare bin of one run, whether it is reliable and whether its interval holds."""
+    result = path_sampling(
+        problem.model,
+        "",
+        problem.score,
+        edges,
+        max_tokens=problem.max_tokens,
+        budget=budget,
+        chains=32,
+        bootstrap=50,
+        rng=seed,
     )
-    print("|---|---|---|---|---|---|---|")
-    for problem in map(problems.__getitem__, options.problems):
+    cells = [result.below, *result.bins, result.above]
+    exact = np.bincount(bin_index(list(problem.law), edges), list(problem.law.values()), len(cells))
+    return [
+        (cell.reliable, bool(low <= truth <= high))
+        for cell, truth in zip(cells, exact, strict=True)
+        for low, high in [cell.confidence_interval()]
+        if 0 < truth < 0.02
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=12)
+    parser.add_argument("--budgets", type=int, nargs="+", default=[15_000, 150_000])
+    options = parser.parse_args()
+    print("| Score | Tokens | Rare bins | Reliable | Of those, covered | Of the others, covered |")
+    print("|---|---|---|---|---|---|")
+    for name, case in cases().items():
         for budget in options.budgets:
-            tails = [
-                path_sampling(
-                    problem.model,
-                    "",
-                    problem.score,
-                    [problem.threshold],
-                    max_tokens=problem.max_tokens,
-                    budget=budget,
-                    rng=seed,
-                ).above
-                for seed in range(options.runs)
-            ]
-            truth, reliable = problem.probability, np.array([tail.reliable for tail in tails])
-            low, high = np.transpose([tail.confidence_interval() for tail in tails])
-            missed = (truth < low) | (truth > high)
-            ratio = np.median([tail.value for tail in tails]) / truth
+            runs = [rare_bins(*case, budget, seed) for seed in range(options.runs)]
+            reliable, covered = np.concatenate(runs).T
             print(
-                f"| {problem.name} | {truth:.1e} | {budget:,.0f} "
-                f"| {reliable.sum()} of {len(tails)} "
-                f"| {missed[reliable].sum()} | {missed[~reliable].sum()} | {ratio:.2g} |",
+                f"| {name} | {budget:,} | {len(reliable)} | {reliable.sum()} "
+                f"| {covered[reliable].sum()} | {covered[~reliable].sum()} of {(~reliable).sum()} |",
                 flush=True,
             )
 

@@ -131,19 +131,20 @@ def bootstrap_errors(
     means = np.empty((replicates, len(terms.log_scales)))
     for replicate in range(replicates):
         multiplicity = layout.resample(rng)
-        counts = np.bincount(layout.origins, multiplicity)[mixture.rows]
+        counts = _sums(layout.origins, multiplicity)[mixture.rows]
         redrawn = replace(
             mixture,
             rows=mixture.rows[counts > 0],
             counts=counts[counts > 0],
             base=mixture.base[counts > 0],
-            multiplicity=np.bincount(columns, multiplicity),
+            multiplicity=_sums(columns, multiplicity),
         )
         solved = newton(redrawn, 50, _SMALL_REPLICATE_STEP).mixture
         changes = LogWeights(log_mixture - solved.log_density()).scaled
-        factors = terms.shares * multiplicity * changes[columns]
-        factors = np.bincount(terms.rows, factors, len(terms.weights))
-        means[replicate] = factors @ terms.weighted / max(factors @ terms.weights, 1e-100)
+        factors = _sums(
+            terms.rows, terms.shares * multiplicity * changes[columns], len(terms.weights)
+        )
+        means[replicate] = factors @ terms.weighted / max(float(factors @ terms.weights), 1e-100)
     return means.std(axis=0, ddof=1)
 
 
@@ -153,6 +154,10 @@ def _slopes(terms: Terms, deviations: Floats, mixture: Mixture) -> Floats:
     for columns, shares, _ in mixture.blocks():
         slopes += (shares * terms.shares[columns]) @ deviations[terms.rows[columns]]
     return slopes
+
+
+def _sums(groups: Ints, values: Floats, size: int = 0) -> Floats:
+    return np.asarray(np.bincount(groups, values, size), dtype=np.float64)
 
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:

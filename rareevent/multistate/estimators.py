@@ -83,7 +83,7 @@ def reweight(
     rows = np.flatnonzero(sizes)
     try:
         solution = solve(
-            states, rows, sizes[rows] * 1.0, as_count("max_iterations", max_iterations)
+            states, rows, sizes[rows].astype(float), as_count("max_iterations", max_iterations)
         )
     except UnsupportedSampleError:
         refuse_bad_sample(states, rows)
@@ -179,7 +179,7 @@ def _check_counts(counts: ArrayLike, states: States) -> Ints:
         )
     as_count("the number of states", total, at_most=MOST_STATES)
     if (numbers < 0).any() or (numbers % 1).any():
-        raise ValueError(f"counts must be whole numbers from 0 up, got {counts}")
+        raise ValueError(f"counts must be whole numbers from 0 up, got {numbers}")
     if numbers.sum() != samples:
         raise ValueError(
             f"counts add up to {numbers.sum():,.0f}, but there are {samples:,} samples"

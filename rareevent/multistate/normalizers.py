@@ -68,7 +68,7 @@ class Normalizers:
         pulls = self._pull(self._slopes())
         totals = [shares @ pulls for shares in share_totals(mixture, layout)]
         log_mixture = mixture.log_density()
-        for state in np.flatnonzero(self.logs > -math.inf):
+        for state in np.flatnonzero(self.logs > -math.inf).tolist():
             weights = np.exp(mixture.states.row(state) - self.logs[state] - log_mixture)
             totals[0][:, state] += np.bincount(layout.units, weights)
             totals[1][:, state] += np.bincount(layout.origins, weights)

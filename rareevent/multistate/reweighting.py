@@ -164,7 +164,9 @@ class Reweighting(Result):
     @cached_property
     def _mixture(self) -> Mixture:
         rows = np.flatnonzero(self.counts)
-        return Mixture(self.states, rows, self.counts[rows] * 1.0, self.log_normalizers[rows])
+        return Mixture(
+            self.states, rows, self.counts[rows].astype(float), self.log_normalizers[rows]
+        )
 
     @cached_property
     def _log_mixture(self) -> Floats:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from rareevent.arrays import Bools, Floats
+from rareevent.arrays import Bools, Floats, Ints
 from rareevent.control_variates import ENOUGH_HITS, assign_folds, fit_coefficient
 from rareevent.histogram import bin_index
 from rareevent.lm.paths.chains import Question
@@ -58,7 +58,7 @@ class Contest:
             {name: candidates[name] for name in names}, fold_of, self._loss
         )
 
-    def chain_terms(self, estimates: Floats, completions: Bools) -> tuple[Floats, Floats]:
+    def chain_terms(self, estimates: Floats, completions: Bools) -> tuple[Floats, Ints]:
         """Each chain's part in the error of each bin, with the weights fixed, and its side.
 
         ``estimates`` has a row for each of the given completions.
@@ -121,7 +121,9 @@ class Contest:
         def log_weight(scores: Floats) -> Floats:
             values, tilts = scores.clip(*pool.samples.limits), pool.samples.tilts[pool.kept]
             states, rows = TiltedStates(values=values, tilts=tilts), np.arange(len(tilts))
-            return -Mixture(states, rows, solved.counts * 1.0, solved.log_normalizers).log_density()
+            return -Mixture(
+                states, rows, solved.counts.astype(float), solved.log_normalizers
+            ).log_density()
 
         return BinMasses.build(
             self._scorer.scores[pool.completions], self._scorer.edges, log_weight

@@ -163,7 +163,8 @@ def _analyse(
 
     rows = bin_index(samples.scores[pool.completions], edges)
     cells = averages(np.eye(len(edges) + 1), rows, 0 if potentials else bootstrap)
-    chosen, ratios = (), {}
+    chosen: tuple[str, ...] = ()
+    ratios = {}
     if potentials:
         contest = Contest(question, pool, edges)
         selection = contest.run(potentials, folds)
@@ -180,10 +181,9 @@ def _analyse(
         (cell.status, cell.message) for cell in cells if len(edges) == 1 and not cell.reliable
     ]
     status, message = doubts[1] or doubts[-1] or next(iter(failures), (Status.SUCCESS, ""))
-    cost = {"work": samples.work, "work_unit": "tokens"}
     return PathHistogram.from_cells(
         edges,
-        [replace(cell, **cost) for cell in cells],
+        [replace(cell, work=samples.work, work_unit="tokens") for cell in cells],
         status=status,
         message=message,
         tilts=samples.tilts,
@@ -195,7 +195,8 @@ def _analyse(
         traces=(None, *map(samples.trace, range(1, len(samples.tilts)))),
         chosen=chosen,
         variance_ratios=ratios,
-        **cost,
+        work=samples.work,
+        work_unit="tokens",
     )
 
 

@@ -137,5 +137,5 @@ def _next_step(heights: Floats, goal: float) -> tuple[float, int]:
         return (2 / gap if gap > 0 else 1.0), 1
     steps = np.geomspace(0.02, 1.5, 24) / spread
     overlaps = np.array([LogWeights(step * heights).effective_size for step in steps])
-    step = float(steps[max(np.count_nonzero(overlaps >= _OVERLAP * len(heights)) - 1, 0)])
+    step = float(steps[max(int(np.sum(overlaps >= _OVERLAP * len(heights))) - 1, 0)])
     return step, int(np.clip(np.ceil(gap / spread - 1), 1, _MOST_RUNGS))

@@ -68,20 +68,21 @@ class Pool:
             if found is None or found.reliable:
                 return Status.POOR_OVERLAP, f"The {name} overlaps with no lower one; add tilts."
             return found.status, f"At {name}: {found.message} {_REMEDY}"
+        return self._doubt_about_tails(sign, edges)
+
+    def _doubt_about_tails(self, sign: int, edges: Floats) -> Doubt | None:
+        samples = self.samples
 
         def beyond(scores: Floats) -> Bools:
             """(scores, edges)"""
             return (scores[:, None] >= edges) == (sign > 0)
 
         cells = bin_index(samples.scores[self.completions], edges)
-        table = beyond(np.r_[-np.inf, edges]) * 1.0
+        table = beyond(np.r_[-np.inf, edges]).astype(float)
         tails = self.reweighting.averages(table, cells, quantity="probability")
         direct, detours = beyond(samples.direct_scores), beyond(samples.detour_scores)
-        last_samples = np.zeros(samples.chains.max() + 1, dtype=np.int64)
-        np.maximum.at(last_samples, samples.chains, np.arange(len(samples.chains)))
-        last_samples = last_samples[samples.rungs[last_samples] > 0]
         # A long visit that ended is only slow mixing, which marks the bins that it touches.
-        never_left = beyond(samples.scores[samples.completions[last_samples]]).any(axis=0)
+        never_left = beyond(samples.final_scores).sum(axis=0)
         for index in np.flatnonzero(direct.mean(axis=0) < 0.5)[::sign]:
             name, tail = f"P(score {'>=' if sign > 0 else '<'} {edges[index]:.4g})", tails[index]
             if tail.status is Status.UNCONVERGED_CHAINS and never_left[index]:

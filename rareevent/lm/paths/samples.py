@@ -40,6 +40,13 @@ class PathSamples:
     def direct_scores(self) -> Floats:
         return self.scores[self.completions[self.rungs == 0]]
 
+    @property
+    def final_scores(self) -> Floats:
+        """Where each tilted chain ended."""
+        last = np.zeros(self.chains.max() + 1, dtype=np.int64)
+        np.maximum.at(last, self.chains, np.arange(len(self.chains)))
+        return self.scores[self.completions[last[self.rungs[last] > 0]]]
+
     def trace(self, rung: int) -> Floats:
         """The scores of a few of a tilt's chains, (chains, steps), at a few hundred steps."""
         chains, completions = self.chains[self.rungs == rung], self.completions[self.rungs == rung]

@@ -96,7 +96,7 @@ class PathScorer:
             if kind.any() and len(nodes):
                 surprises = tree.masses[nodes].astype(np.float64)
                 surprises[np.arange(len(nodes)), tree.drawn[nodes]] -= 1
-                counts, increments = tree.counts[nodes] * 1.0, self.growths.increments[kind]
+                counts, increments = tree.counts[nodes].astype(float), self.growths.increments[kind]
                 sums += potential(Layer(position, counts, increments, surprises.compress(kind, 1)))
             result[ends == position] = sums[places[leaves[ends == position]]]
         return result
@@ -106,4 +106,5 @@ class PathScorer:
         cells = bin_index(readability_index(*np.moveaxis(after, 2, 0)), self.edges)
         shape = (len(after), len(self.edges) + 1)
         places = np.arange(shape[0])[:, None] * shape[1] + cells
-        return np.bincount(places.ravel(), layer.surprises.ravel(), np.prod(shape)).reshape(shape)
+        sums = np.bincount(places.ravel(), layer.surprises.ravel(), shape[0] * shape[1])
+        return np.asarray(sums, dtype=np.float64).reshape(shape)
