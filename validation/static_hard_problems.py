@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate, special, stats
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Floats, Ints
 from validation.static_problems import Problem
 
 tail = stats.norm.sf
@@ -66,7 +66,7 @@ def _defaults(x: Floats) -> Floats:
     return np.sum(0.5 * x[:, :1] + sqrt(0.75) * x[:, 1:] > 2.3, axis=1)
 
 
-def _loss_tail(rates: Floats, losses: Floats, threshold: int) -> float:
+def _loss_tail(rates: Floats, losses: Ints, threshold: int) -> float:
     """P(sum of independent losses >= threshold), by convolution."""
     law = np.ones(1)
     for rate, loss in zip(rates, losses, strict=True):
@@ -120,7 +120,7 @@ HARD_PROBLEMS: list[Problem] = [
     exact("decades_40", normals(40), lambda x: np.exp(3 * x.sum(axis=1)), float(np.exp(18 * sqrt(40))), tail(6)),
     # Once held out, and moved here when the estimator was changed to suit them.
     exact("two_balls_3", normals(3), _two_balls, 0, stats.ncx2.cdf(1, 3, 17) + stats.ncx2.cdf(0.5, 3, 14)),
-    exact("unequal_losses_40", [stats.bernoulli(rate) for rate in _RATES], lambda x: x @ _LOSSES, 45, _loss_tail(_RATES, _LOSSES * 1.0, 45)),
+    exact("unequal_losses_40", [stats.bernoulli(rate) for rate in _RATES], lambda x: x @ _LOSSES, 45, _loss_tail(_RATES, _LOSSES, 45)),
     exact("student_ratio_10", normals(10), lambda x: x[:, 0] / np.sqrt(np.mean(x[:, 1:] ** 2, axis=1)), 12, stats.t.sf(12, 9)),
 ]
 # fmt: on

@@ -12,7 +12,7 @@ from rareevent.arrays import Floats
 from rareevent.static.blend import Blend
 from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.exploration import Exploration
-from rareevent.static.fitting import Cloud, fit_alike, fit_sparingly
+from rareevent.static.fitting import Cloud, fit_alike, fit_sparingly, fit_within
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.question import Question
 from rareevent.static.refitting import first_clusters, refit
@@ -107,6 +107,13 @@ def _first_blend(question: Question, exploration: Exploration) -> Blend:
         spread = math.sqrt(1 + exploration.atlas.ridge_square / span.shape[1])
         overall = Component(0 * span[:, 0], span, np.full(span.shape[1], spread))
         blend = dataclasses.replace(blend, overall=overall)
+    elif (
+        exploration.span is not None
+        and exploration.climb.is_cramped
+        and question.dimension > LOW_DIMENSION // 2
+    ):
+        overall = fit_within(Cloud.from_chains(exploration.climbed), exploration.span)
+        blend = dataclasses.replace(blend, overall=overall)
     return blend
 
 
@@ -127,7 +134,7 @@ def _with_rivals(
     tilts: dict[str, Part] = {
         name: fit(cloud) for name, fit in fitters.items() if kept is None or name in kept
     }
-    overall = fit_sparingly(cloud, None, exploration.atlas.span)
+    overall = fit_sparingly(cloud, None, exploration.span)
     return blend.with_rivals(overall, tilts, 1e-3)
 
 

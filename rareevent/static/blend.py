@@ -91,10 +91,10 @@ class Blend:
             wide = Component.shifted(np.zeros(dimension), scales)
             groups.append((Mixture([wide], [1.0]), 0.09 if dimension <= 4 else 0.045))
         if with_lower_levels:
-            rungs = min(math.ceil(reach / 2.4), 16, max(200 // len(guides), 2))
+            rungs = min(math.ceil(reach / 2.2), 16, max(200 // len(guides), 2))
             for rung in range(1, rungs):
                 lower = [component.part_way(rung / rungs) for component in guides.components]
-                groups.append((Mixture(lower, guides.shares), 0.08 / (rungs - 1)))
+                groups.append((Mixture(lower, guides.shares), min(0.03 * rungs, 0.2) / (rungs - 1)))
             groups.append((Mixture([Component.shifted(np.zeros(dimension))], [1.0]), 0.045))
         return Mixture(
             [part for fit, _ in groups for part in fit.components],

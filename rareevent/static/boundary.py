@@ -68,7 +68,7 @@ def check_stationary(
     with np.errstate(all="ignore"):
         slopes = unit_rows(scores[:, 1:] - scores[:, :1])
     sideways = dimension * np.mean(slopes[:, 1:] ** 2, axis=1) * radii**2
-    return (slopes[:, 0] > 0) & (sideways < 0.1 * slopes[:, 0] ** 2), slopes.any(axis=1)
+    return (slopes[:, 0] > 0) & (sideways < 0.1 * slopes[:, 0] ** 2), lengths(slopes) > 0
 
 
 def unit_rows(rows: Floats) -> Floats:

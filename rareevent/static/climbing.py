@@ -34,6 +34,11 @@ class Climb:
     def log_probability(self) -> float:
         return self.log_probabilities[-1] if self.levels else 0.0
 
+    @property
+    def is_cramped(self) -> bool:
+        """Whether the event is so thin that the chains hardly move along it."""
+        return self.arrived and self.step_sizes[-1] < 0.06
+
     def ascend(
         self,
         question: Question,

@@ -12,7 +12,7 @@ from rareevent.static.components import Component
 from rareevent.static.fitting import Cloud, fit_clusters
 from rareevent.static.inputs import Inputs
 from rareevent.static.mixture import Mixture
-from rareevent.static.modes import Hits, find_modes, input_importance
+from rareevent.static.modes import FailureMode, Hits, find_modes, input_importance
 from rareevent.static.planning import Plan
 from rareevent.static.production import Production
 from rareevent.static.question import Question, Target
@@ -108,7 +108,14 @@ def _clusters_of(hits: Hits, route: Route) -> Mixture[Component]:
     separate = len(atlas.anchors) > 1 and not (atlas.has_ridge or atlas.exhausted)
     if blend.overall is not None and blend.rival_share > 0.5 and not separate:
         return Mixture([blend.overall], [1.0])
-    return blend.clusters
+    # Beside design points, a minor free cluster only mops up their fringes.
+    clusters = blend.clusters
+    kept = [
+        (each, share)
+        for each, share in zip(clusters.components, clusters.shares, strict=True)
+        if each.anchor is not None or share > min(0.03, clusters.shares.max() / 4)
+    ]
+    return Mixture(*zip(*kept, strict=True))
 
 
 def _describe_event(
@@ -116,7 +123,8 @@ def _describe_event(
 ) -> dict[str, Any]:
     """The result's modes, importance and samples."""
     sample, rows, points = production.sample, production.kept_rows, production.kept_points
-    modes, importance = (), {}
+    modes: tuple[FailureMode, ...] = ()
+    importance = {}
     weights, labels = np.empty(0), np.empty(0, dtype=np.int64)
     if len(rows):
         weights = LogWeights(sample.log_weights[rows]).normalized

@@ -45,7 +45,7 @@ def find_design_points(
         search.by_feelers()
     # In few dimensions any boundary point is a fair start for a component.
     remaining &= search.settled | (question.dimension <= LOW_DIMENSION // 2)
-    return corners + [search.anchor(row) for row in np.flatnonzero(remaining)]
+    return corners + [search.anchor(row) for row in np.flatnonzero(remaining).tolist()]
 
 
 def _axis_planes(point: Floats) -> Floats:
@@ -198,4 +198,4 @@ def others_are_idle(question: Question, points: Floats, rng: np.random.Generator
     """Whether each hit stays one when its zero coordinates are given noise, either way."""
     noise = rng.standard_normal((_NOISE_PAIRS, *points.shape)) * (points == 0)
     trials = (points + np.vstack([noise, -noise])).reshape(-1, question.dimension)
-    return question.hits(trials).reshape(2 * _NOISE_PAIRS, -1).all(axis=0)
+    return np.logical_and.reduce(question.hits(trials).reshape(2 * _NOISE_PAIRS, -1))

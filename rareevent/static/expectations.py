@@ -48,7 +48,12 @@ def expectation(
     model = Inputs(inputs)
     evaluator = Evaluator(target.functions, vectorized, on_failure)
     plan = Plan.checked(budget, relative_error, time_limit)
-    settings = {"function": function, "score": score, "inputs": model, "threshold": threshold}
+    settings: dict[str, Any] = {
+        "function": function,
+        "score": score,
+        "inputs": model,
+        "threshold": threshold,
+    }
     settings |= {"tail": tail, "on_failure": on_failure, "batch_size": batch_size} | plan.settings()
     options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint}
     with Run("expectation", settings, rng=rng, total=plan.expected_calls, **options) as run:

@@ -11,6 +11,7 @@ from rareevent.static.atlas import Atlas
 from rareevent.static.boundary import lengths
 from rareevent.static.climbing import CHAIN_LENGTH, Climb, relax
 from rareevent.static.components import LOW_DIMENSION
+from rareevent.static.gradients import gradient_normals
 from rareevent.static.question import Question
 
 # Shares of the effort, which is the budget unless that is far more than a fit can use.
@@ -30,6 +31,7 @@ class Exploration:
 
     climb: Climb
     atlas: Atlas
+    span: Floats | None  # a few directions known to matter
     unseen_share: float  # of the event, in modes that the atlas lacks
     stray_share: float  # of the probes' hits
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
@@ -105,8 +107,22 @@ class _Explorer:
         unseen = atlas.unseen_share(self.probed, climb.points)
         allowance = _RELAXATION_SHARE * self.effort * (3 if lonely else 1)
         return Exploration(
-            climb, atlas, unseen, share, _relax_strays(self.question, strays, allowance, self.rng)
+            climb,
+            atlas,
+            self._span(),
+            unseen,
+            share,
+            _relax_strays(self.question, strays, allowance, self.rng),
         )
+
+    def _span(self) -> Floats | None:
+        """The atlas's directions, or else the normal of a thin event."""
+        question, climb = self.question, self.climb
+        affordable = self._allowance() > 3 * question.dimension
+        if self.atlas.anchors or not (climb.is_cramped and affordable):
+            return self.atlas.span
+        normals = gradient_normals(question, climb.points[:2], self.rng)
+        return normals[:1].T if abs(normals[0] @ normals[1]) > 0.99 else None
 
     def _allowance(self, share: float = 1.0) -> float:
         return max(min(share * self.effort, _SEARCH_END * self.effort - self.question.calls), 0)
@@ -162,14 +178,12 @@ def seek_threshold(question: Question, climb: Climb, effort: int, rng: np.random
     def log_products(each: Climb) -> Floats:
         return np.log(np.maximum(each.levels, 1e-300)) + each.log_probabilities
 
+    def is_past_peak(each: Climb) -> bool:
+        return bool(log_products(each)[-1] < log_products(each).max() - 3)
+
     scout = Climb(climb.points, climb.scores)
     question.threshold = math.inf
-    scout.ascend(
-        question,
-        _CLIMB_SHARE * effort,
-        rng,
-        lambda each: np.ptp(log_products(each)[np.argmax(log_products(each)) :]) > 3,
-    )
+    scout.ascend(question, _CLIMB_SHARE * effort, rng, is_past_peak)
     peak = scout.levels[np.argmax(log_products(scout))] if scout.levels else 0.0
     question.threshold = max(peak, math.ulp(0.0))
 

@@ -118,6 +118,15 @@ def fit_sparingly(cloud: Cloud, anchor: Floats | None, span: Floats | None = Non
     return Component(mean, directions @ rotation, spreads, scales, anchor)
 
 
+def fit_within(cloud: Cloud, span: Floats) -> Component:
+    """A Gaussian that is standard normal outside ``span``."""
+    basis = _orthonormal(span)
+    projected = cloud.points @ basis
+    centre = cloud.weights @ projected
+    rotation, spreads = _principal_axes(projected - centre, cloud)
+    return Component(basis @ centre, basis @ rotation, spreads)
+
+
 def fit_alike(cloud: Cloud) -> Component:
     """One mean and one scale for all coordinates, which even a handful of points can fix."""
     ones = np.ones(cloud.points.shape[1])

@@ -48,7 +48,7 @@ class Marginal:
         law = self.distribution
         if isinstance(law, stats.Normal):
             return "norm", {"loc": float(law.mu), "scale": float(law.sigma)}
-        if not self.is_frozen or type(law.dist) is not type(getattr(stats, law.dist.name, None)):
+        if not self.is_frozen or type(law.dist) is not type(getattr(stats, law.dist.name, law)):
             return None
         defaults = {"loc": 0.0} if self.is_discrete else {"loc": 0.0, "scale": 1.0}
         names = [*(law.dist.shapes or "").replace(",", " ").split(), *defaults]

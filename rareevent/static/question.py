@@ -85,7 +85,7 @@ class Question:
     def evaluate(self, points: Floats) -> Outcomes:
         outputs = self._simulate(points)
         scores = self._read_scores(outputs, None)
-        failed = np.isnan(outputs).any(axis=1)
+        failed = np.isnan(outputs.max(axis=1))
         counted = np.ones_like(failed) if self.seeks_threshold else scores >= self.threshold
         if self._target.payoff_column is None:
             return Outcomes(scores, counted.astype(np.float64), failed)

@@ -50,7 +50,8 @@ def refit(
     prior = min(5 * count / weights.effective_size, 4.0) * shares
     shares = observed + prior * np.where(members < 10, 1.0, np.minimum(1, 10 * observed / shares))
     shares /= shares.sum()
-    found, room = [], _MOST_CLUSTERS - count
+    found: list[tuple[Component, float]] = []
+    room = _MOST_CLUSTERS - count
     for label in np.argsort(-shares, kind="stable"):
         component, rows = clusters.components[label], np.flatnonzero(labels == label)
         starved = len(rows) < 3 and component.anchor is None and observed[label] < 0.002

@@ -61,7 +61,11 @@ class ProbabilityEstimate(Estimate):
         if not (self.reliable and np.isfinite(ends).all()):
             status = self.status if not self.reliable else Status.TOO_FEW_SAMPLES
             message = self.message or "The probability is too near 0 or 1 to give an index."
-            return Estimate(scaled_value=index, scaled_error=math.inf).unreliable(status, message)
+            # At 0 or 1 the index is infinite, and the interval's finite end says more.
+            nearest = next((each for each in (index, *ends) if np.isfinite(each)), 0.0)
+            return Estimate(scaled_value=float(nearest), scaled_error=math.inf).unreliable(
+                status, message
+            )
         error = max(abs(end - index) for end in ends) / special.ndtri(0.975)
         return Estimate(scaled_value=float(index), scaled_error=float(error))
 
@@ -119,7 +123,8 @@ class ProbabilityEstimate(Estimate):
             lines.append(f"failed runs: {self.failed_runs:,}")
         if not self.modes:
             return "\n".join(lines)
-        lines.append(f"reliability index: {self.reliability_index.value_text()}")
+        if (index := self.reliability_index).reliable:
+            lines.append(f"reliability index: {index.value_text()}")
         lines.append(f"failure modes ({len(self.modes)}), each with its most likely point:")
         leading = sorted(self.importance, key=lambda name: -self.importance[name].value)
         for mode in self.modes[:_SUMMARY_ROWS]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.estimate import Estimate
@@ -135,24 +134,27 @@ class TailSample(Result):
     def excess(self, level: float) -> Estimate:
         """E[max(score - level, 0)]."""
         rows = self.scores >= level
-        return self.total(rows, self.scores[rows] - level, quantity="nonnegative")
+        scores = self.scores[rows]  # an infinite score may equal an infinite level
+        excesses = np.subtract(scores, level, out=np.zeros(len(scores)), where=scores > level)
+        return self.total(rows, excesses, quantity="nonnegative")
 
     def conditional_mean(self, level: float) -> Estimate:
         """E[score | score >= level]."""
-        excess, rows = self.excess(level), self.scores >= level
-        if not excess.reliable or excess.status is Status.INFINITE:
-            value = level + math.exp(excess.log_value - self.exceedance(level).log_value)
-            return dataclasses.replace(
-                excess, scaled_value=value, log_scale=0.0, quantity="real", log_bounds=None
+        tail, rows = self.exceedance(level), self.scores >= level
+        if not rows.any():
+            return Estimate(scaled_value=level, scaled_error=math.inf).unreliable(
+                tail.status, tail.message
             )
-        weights = LogWeights(self.log_weights[rows]).scaled
-        return replicated_mean(
-            self.scores[rows], weights, self.replicates[rows], self.replicate_count
-        )
+        scores, weights = self.scores[rows], LogWeights(self.log_weights[rows]).scaled
+        if not np.isfinite(scores).all():
+            return Estimate.from_samples(scores[~np.isfinite(scores)][:1])
+        mean = replicated_mean(scores, weights, self.replicates[rows], self.replicate_count)
+        checked = self.excess(level) if tail.reliable and math.isfinite(level) else tail
+        return mean if checked.reliable else mean.unreliable(checked.status, checked.message)
 
 
 def replicated_mean(
-    values: ArrayLike, weights: Floats, replicates: Ints, count: int, **fields: Any
+    values: Floats | Bools, weights: Floats, replicates: Ints, count: int, **fields: Any
 ) -> Estimate:
     """A weighted mean, with the error of a ratio of sums over independent replicates."""
     mean = float(np.average(values, weights=weights))

@@ -48,10 +48,10 @@ class Steps:
         ends = 2 * values[[0, -1]] - values[[inner, -1 - inner]]
         middles = (values[:-1:stride] + values[1::stride]) / 2
         edges = np.concatenate([[-np.inf], ends[:1], middles, ends[1:], [np.inf]])
-        below = np.concatenate([[0, 0], below[:-1:stride] / below[-1], [1, 1]])
-        cuts = _significant_cuts(edges, below, size)
+        shares = np.r_[0, 0, below[:-1:stride] / below[-1], 1, 1]
+        cuts = _significant_cuts(edges, shares, size)
         edges = edges[cuts]
-        masses = np.diff(below[cuts]) + floor * _normal_masses(edges[:-1], edges[1:])
+        masses = np.diff(shares[cuts]) + floor * _normal_masses(edges[:-1], edges[1:])
         return cls(edges, masses / masses.sum())
 
     @cached_property
