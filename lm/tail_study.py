@@ -72,7 +72,7 @@ def main() -> None:
         )
     if errors:
         print(
-            f"\nBelow {_RARE:g}, the median gain is {1 / statistics.median(errors):.1f} by error and "
+            f"\nMedian gain below {_RARE:g}: {1 / statistics.median(errors):.1f} by error and "
             f"{1 / statistics.median(bars):.1f} by error bar. Pooled, less the reference's "
             f"variance, MSE x tokens is {statistics.mean(excesses):.3f} of plain sampling's."
         )

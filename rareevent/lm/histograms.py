@@ -13,11 +13,11 @@ from rareevent.histogram import Histogram, bin_index, check_edges
 from rareevent.lm.model import Model
 from rareevent.lm.observables import ObservableLike
 from rareevent.lm.prompts import Prompts
+from rareevent.lm.tails.axis import Axis
 from rareevent.lm.tails.campaign import Campaign
 from rareevent.lm.tails.goals import Goal
 from rareevent.lm.tails.judging import ScoreSet, judged, plain_estimate
 from rareevent.lm.tails.question import Question
-from rareevent.lm.tails.running import Axis
 from rareevent.lm.tails.stages import Stage
 from rareevent.run import PathLike, Run, Seed
 from rareevent.status import Status
@@ -83,7 +83,7 @@ def _by_counting(campaign: Campaign, bins: int | Floats) -> tuple[Floats, list[E
 
 def _by_islands(campaign: Campaign, bins: int | Floats) -> tuple[Floats, list[Estimate]]:
     survey = campaign.survey
-    axis = Axis.fit(survey.scores, 1)
+    axis = Axis.fit(survey.scores, 1, [] if isinstance(bins, int) else [bins[0], bins[-1]])
     pilot = campaign.pilot(axis)
     if isinstance(bins, int):
         low, high = _finite_range(survey.scores)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from rareevent.lm.tails.axis import Axis
 from rareevent.lm.tails.goals import Goal
 from rareevent.lm.tails.pilot import Pilot
 from rareevent.lm.tails.probing import choose_moves
 from rareevent.lm.tails.question import Question
-from rareevent.lm.tails.running import Axis, RunningScore
+from rareevent.lm.tails.running import RunningScore
 from rareevent.lm.tails.stages import Stage
 from rareevent.lm.tails.survey import Survey
 from rareevent.run import Run

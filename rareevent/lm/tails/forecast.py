@@ -45,7 +45,7 @@ class Forecast:
         rng: np.random.Generator,
     ) -> Self:
         max_tokens = running.question.max_tokens
-        grid = Grid.covering(trace, goal.ends, even=running.is_plain)
+        grid = Grid.covering(trace, goal.ends, running.additive and running.is_plain)
         drift = np.zeros(max_tokens + 1) if running.is_plain else _drift(trace, grid, max_tokens)
         places = grid.place(trace.running) - drift[trace.positions]
         arrivals = np.where(trace.children >= 0, places[trace.children], grid.place(trace.arrivals))

@@ -24,12 +24,12 @@ class Grid:
     size: int
 
     @classmethod
-    def covering(cls, trace: Trace, ends: list[float], even: bool) -> Self:
+    def covering(cls, trace: Trace, ends: list[float], additive: bool) -> Self:
         """A grid over typical scores and the goal's ``ends``.
 
-        An ``even`` one is the scores' own lattice if they have one. Any other is spaced so that a
-        token moves a prefix about as many places at every level. Otherwise the leaps that a ratio
-        makes when it is already high would be forecast for all prefixes.
+        It is the scores' own lattice if they have one, and even if they add up. Any other is spaced
+        so that a token moves a prefix about as many places at every level. Otherwise the leaps that
+        a ratio makes when it is already high would be forecast for all prefixes.
         """
         seen = np.concatenate([trace.running, trace.arrivals])
         least, low, middle, most = np.quantile(seen, [0, 0.002, 0.5, 1])
@@ -40,11 +40,11 @@ class Grid:
         high = max(trace.running[0], aims[-1])
         margin = 0.25 * (high - low) or sight / 3
         low, high = low - margin, high + margin
-        if not even:
+        unit = _lattice_unit(seen, (high - low) / _LARGEST_LATTICE)
+        if unit is None and not additive:
             knots = np.linspace(low, high, _BANDS + 1)
             places = np.cumsum([0, *(1 / _step_sizes(trace, knots))])
             return cls(knots, places * (_SIZE - 1) / places[-1], _SIZE)
-        unit = _lattice_unit(seen, (high - low) / _LARGEST_LATTICE)
         if unit is not None:
             low = least + unit * (math.floor((low - least) / unit) - 1)
         size = _SIZE if unit is None else math.ceil((high - low) / unit) + 2

@@ -58,12 +58,10 @@ class Guide:
                     factor / (factor * menu.masses).sum(axis=1)[:, None] * value[:, None]
                 )
         stacked = np.stack(factors, axis=1)
-        if (stop := self.moves.stop) is not None and not self.running.question.costly:
+        if (stop := self.moves.stop) is not None:
             # What stopping now would score need not be forecast.
             rows = np.flatnonzero(menu.masses[:, stop] > 0.02 * chain_values)
-            finals = running[rows]
-            if len(rows) and not self.running.is_plain:
-                finals = self.running.if_ended(tokens[rows])
+            finals = self.running.if_stopped(tokens[rows], running[rows])
             known = ~np.isnan(finals)
             stacked[rows[known], FORECASTS:, stop] = self.final_values(finals[known])
         return np.maximum(stacked, 1e-280)

@@ -19,6 +19,10 @@ from rareevent.lm.tails.moves import Menu, TiltedDraw, choose
 from rareevent.lm.tails.trace import CAPPED, STOPPED, Singles
 from rareevent.particles.weight_window import weight_window
 
+# This part of every draw follows the model, so that a move which the guide wrongly rules out is
+# still made by particles that are close to the event.
+_UNGUIDED = 0.02
+
 
 def run_islands(
     guide: Guide, allowance: int, island_count: int, record: bool, rng: np.random.Generator
@@ -57,7 +61,8 @@ class Ration:
         self._allowance = allowance
         self._passes = question.passes + question.adviser_passes
         self._most = 2 * question.batch_size
-        self._profile = guide.profile[: max(question.max_tokens - 1, 1)]  # the last token is free
+        # The last token is free, unless a score's own model reads it a step late.
+        self._profile = guide.profile[: max(question.max_tokens - (question.passes == 1), 1)]
         self._to_come = np.cumsum(self._profile[::-1])[::-1]
 
     @staticmethod
@@ -67,6 +72,9 @@ class Ration:
         return float(ration._passes * ration._to_come[0] / ration._profile.max())
 
     def rows(self, position: int, spent: int) -> int:
+        """At least 1; but 0, for no limit, where a step costs nothing."""
+        if position == len(self._profile):
+            return 0
         spare = (self._allowance - spent) // self._passes - (len(self._profile) - position)
         return min(1 + int(spare * self._profile[position] / self._to_come[position]), self._most)
 
@@ -103,7 +111,7 @@ class _Particles(Hook):
         stakes = self._stakes(step, means)
         importance = stakes.sum(axis=1)
         self.unfinished[step.position] = importance.sum()
-        limit = len(rows) if step.is_last else self._ration.rows(step.position, self._meter.tokens)
+        limit = self._ration.rows(step.position, self._meter.tokens) or len(rows)
         chosen, log_factors = weight_window(importance + 1e-300, limit, step.rng)
         if self._recorder:
             self._recorder.add_nodes(tokens, self._running[rows], features, menu, chosen)
@@ -112,6 +120,7 @@ class _Particles(Hook):
         factors = factors[chosen] / means[chosen, :, None]
         self._curious_factors = factors[:, CURIOUS]
         mixed = np.einsum("ro,rom->rm", self._says[:, : self._own], factors)
+        mixed += _UNGUIDED * self._says[:, : self._own].sum(axis=1, keepdims=True)
         self._own_draw = TiltedDraw(menu.select(chosen), mixed / mixed.max(axis=1, keepdims=True))
         self.log_weights[rows[chosen]] += log_factors  # copies of one row agree
         return np.concatenate([rows[chosen], np.delete(np.arange(len(self.roots)), rows)])

@@ -1,13 +1,14 @@
 """The running score: where an unfinished completion stands, found by probing the score itself."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
-from scipy import special
 
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.network import PAD
+from rareevent.lm.observables import Batched
+from rareevent.lm.tails.axis import Axis
 from rareevent.lm.tails.question import Question
 from rareevent.lm.tails.survey import Survey
 from rareevent.lm.watermarks.score import WatermarkScore
@@ -17,36 +18,6 @@ _TRIAL_ROWS = 64
 _TRIAL_STEPS = 40
 _CHECKS = 128  # how often a prefix is scored at most, and if that is costly:
 _COSTLY_CHECKS = 3
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A monotone scale on which the score's steps add up. The event lies at its upper end."""
-
-    sign: float
-    warp: Literal["none", "log", "logit"] = "none"
-    limits: tuple[float, float] = (-np.inf, np.inf)
-
-    @classmethod
-    def fit(cls, scores: Floats, sign: float) -> Self:
-        """Products and probabilities are unwarped, if that makes them clearly more normal."""
-        finite = np.sort(scores[np.isfinite(scores)]) if np.isfinite(scores).any() else np.zeros(1)
-        axis = cls(sign)
-        if finite[0] > 0 and len(np.unique(finite)) > 3:
-            warped = cls(sign, "logit" if finite[-1] < 1 else "log")
-            if _abnormality(warped(finite)) < 0.4 * _abnormality(finite) - 0.02:
-                axis = warped
-        low, high = np.sort(axis(finite[[0, -1]]))
-        reach = (1e6 if axis.warp == "none" else 30) * ((high - low) or max(abs(high), 1.0))
-        return replace(axis, limits=(low - reach, high + reach))
-
-    def __call__(self, scores: Floats | float) -> Floats:
-        values = np.asarray(scores, dtype=np.float64)
-        if self.warp == "log":
-            values = np.log(np.maximum(values, 1e-300))
-        elif self.warp == "logit":
-            values = special.logit(np.clip(values, 1e-16, 1 - 1e-16))
-        return np.clip(self.sign * values, *self.limits)
 
 
 @dataclass(frozen=True)
@@ -96,7 +67,7 @@ class RunningScore:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a prefix that stopped now would keep its running score."""
+        """Whether it is just the score of the prefix."""
         return not len(self.filler) and self.scales[0] == 1
 
     def initial(self) -> float:
@@ -115,6 +86,16 @@ class RunningScore:
 
     def if_ended(self, tokens: Ints) -> Floats:
         return self.axis(self.question.probe(tokens))
+
+    def if_stopped(self, tokens: Ints, running: Floats) -> Floats:
+        """The score if a stop token came next; NaN where that is not cheaply known."""
+        question = self.question
+        if question.costly or not question.observable.from_tokens or not len(tokens):
+            return np.full(len(tokens), np.nan)
+        if self.is_plain and self.stride == 1 and isinstance(question.observable, Batched):
+            return running
+        stops = np.full(len(tokens), question.model.stop_tokens[0])
+        return self.if_ended(np.column_stack([tokens, stops]))
 
     def after(self, tokens: Ints, before: Floats) -> Floats:
         """For prefixes of one length, some of which may just have stopped."""
@@ -177,13 +158,6 @@ class RunningScore:
 def _means(table: Floats) -> Floats:
     """Of each column, over the entries that are not NaN."""
     return np.nansum(table, axis=0) / np.maximum((~np.isnan(table)).sum(axis=0), 1)
-
-
-def _abnormality(ordered: Floats) -> float:
-    if np.ptp(ordered) == 0:
-        return 1.0
-    normal = special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
-    return 1 - abs(float(np.corrcoef(ordered / np.ptp(ordered), normal)[0, 1]))
 
 
 def _typical_rows(question: Question, survey: Survey) -> Ints:

@@ -6,12 +6,12 @@ import math
 import numpy as np
 
 from rareevent.estimate import Estimate
+from rareevent.lm.tails.axis import Axis
 from rareevent.lm.tails.campaign import Campaign
 from rareevent.lm.tails.goals import Goal
 from rareevent.lm.tails.judging import judged, plain_estimate
 from rareevent.lm.tails.pilot import Pilot
 from rareevent.lm.tails.results import TailEstimate, draw_examples
-from rareevent.lm.tails.running import Axis
 from rareevent.lm.tails.stages import Stage
 from rareevent.lm.tails.survey import Survey
 from rareevent.lm.tails.tail import Tail
@@ -31,7 +31,7 @@ def tail_probability(campaign: Campaign, tail: Tail, run: Run) -> TailEstimate:
 
 
 def _rarer_side(campaign: Campaign, tail: Tail, run: Run) -> TailEstimate:
-    axis = Axis.fit(campaign.survey.scores, tail.sign)
+    axis = Axis.fit(campaign.survey.scores, tail.sign, [tail.threshold])
     goal = Goal(float(axis(tail.threshold)), strict=tail.strict, sharpness=_LEARNING_SHARPNESS)
     pilot = campaign.pilot(axis)
     pilot.learn(goal, lambda stage: stage.estimate(tail(stage.scores)).relative_error)
