@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rareevent.arrays import Ints
-from rareevent.lm.next_tokens import Features, NextTokens
+from rareevent.lm.next_tokens import NextTokens
 from rareevent.lm.vocabulary import Vocabulary
 
 PAD = -1
@@ -45,10 +45,6 @@ class Network(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """What identifies the network in a result."""
-
-    def token_embeddings(self) -> Features | None:
-        """A ``(vocabulary, width)`` vector for each token, where the network has them."""
-        return None
 
     def check_length(self, prompt_length: int, max_tokens: int) -> None:
         total = prompt_length + max_tokens

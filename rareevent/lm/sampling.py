@@ -1,7 +1,7 @@
 """Completions turned into independent terms, whose means estimate expectations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -33,10 +33,11 @@ class Terms:
     stopped: Bools
     origins: Ints
     work: int  # prompts included
+    max_tokens: int
 
     def select(self, rows: Any, work: int) -> "Terms":
-        arrays = {name: value[rows] for name, value in vars(self).items() if name != "work"}
-        return Terms(**arrays, work=work)
+        arrays = {name: value for name, value in vars(self).items() if np.ndim(value)}
+        return replace(self, **{name: value[rows] for name, value in arrays.items()}, work=work)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def collect_terms(
     parts = run.map(_batch_terms, tasks, work=lambda part: float(part["work"]))
     work = sum(int(part.pop("work")) for part in parts) + len(models) * prompt_work
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return Terms(**arrays, origins=origins, work=work)
+    return Terms(**arrays, origins=origins, work=work, max_tokens=max_tokens)
 
 
 def _batch_terms(

@@ -184,9 +184,24 @@ def _mean(values: Floats, terms: Terms, observable: Observable) -> Estimate:
         estimate = allow_for_unseen_terms(estimate, values)
     # Where all the terms agree and no potential vouches for them, an unseen one may differ.
     floor = max(1 / count if unaided and agree else 0.0, _ROUNDING) * abs(estimate.value)
+    if not observable.from_tokens and hits:
+        floor = max(floor, _unseen_departures(terms))
     if estimate.scaled_error < floor:
         estimate = dataclasses.replace(estimate, scaled_error=floor, skewness=0.0)
     return _checked_weights(estimate, values, terms) if terms.log_weights.any() else estimate
+
+
+def _unseen_departures(terms: Terms) -> float:
+    """The error of a sum over tokens when nearly all completions are one and the same.
+
+    Its variance then lies in departures that were seldom or never drawn, each of which may add
+    about 1 for every later token.
+    """
+    _, firsts, counts = np.unique(terms.identities, return_index=True, return_counts=True)
+    if counts.sum() - counts.max() >= min(ENOUGH_HITS, counts.sum() / 4):
+        return 0.0
+    unseen = 1 - np.exp(terms.log_probabilities[firsts]).sum()
+    return float(np.clip(unseen, 0, 1 / counts.sum()) * (terms.max_tokens - 1))
 
 
 def _checked_weights(estimate: Estimate, values: Floats, terms: Terms) -> Estimate:

@@ -86,7 +86,10 @@ class TokenizerVocabulary(Vocabulary):
         return self._as_bytes(self._alone)
 
     def encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        try:
+            return self.tokenizer.encode(text, add_special_tokens=False)
+        except Exception as error:  # the tokenizers library raises nothing narrower
+            raise ValueError(f"the model's tokens cannot spell {text!r}: {error}") from error
 
     def encode_prompt(self, text: str) -> list[int]:
         own, full = self.encode(text), self.tokenizer.encode(text)

@@ -123,6 +123,13 @@ def test_an_event_that_is_never_sampled():
     assert aided.value == pytest.approx(3e-9, rel=1e-4)
 
 
+def test_a_model_that_seldom_strays_keeps_an_honest_error():
+    model = lm.TableModel(["a", "b"], [[1 - 1e-5, 1e-5], [0.5, 0.5]], [[0, 1], [1, 1]])
+    result = lm.expectation(model, "", lm.Entropy(), max_tokens=8, samples=200, rng=0)
+    truth = exact_mean(model, "", lm.Entropy(), 8)
+    assert result.value < 0.9 * truth < truth < result.confidence_interval()[1] < 3 * truth
+
+
 def test_selection_finds_the_good_potential():
     potentials = [lm.TerminalPotential(), lm.OraclePotential(), lambda text, _: -len(text)]
     result = lm.expectation(MODEL, "a", len, max_tokens=4, samples=200, rng=0, potential=potentials)

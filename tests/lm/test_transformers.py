@@ -66,6 +66,14 @@ def test_a_cache_that_gives_wrong_logits_is_not_used(monkeypatch):
     assert_matches_plain_pass(module, model.start("the sun", 3).extend([[2, 3]]))
 
 
+def test_stand_in_layers_that_give_wrong_logits_are_not_used(monkeypatch):
+    monkeypatch.setattr(layers, "_gelu", torch.relu)
+    module, tokenizer = tiny_checkpoint()
+    model = lm.load(module, tokenizer)
+    assert model.rewinds
+    assert_matches_plain_pass(module, model.start("the sun", 3).extend([[2, 3]]))
+
+
 def test_gathered_keys_give_the_same_result_as_keys_read_in_place():
     in_place, gathered = (lm.load(*tiny_checkpoint("gemma2")) for _ in range(2))
     gathered.network._new_memory = lambda: paged.PagedMemory([3, None], True, False)
@@ -132,7 +140,7 @@ def test_packed_products(rows, inputs, outputs, threads, monkeypatch):
 
 
 def test_a_folder_gives_its_stop_tokens_and_no_other_generation_setting(tmp_path):
-    module, tokenizer = tiny_checkpoint()
+    module, tokenizer = tiny_checkpoint("qwen2")
     module.generation_config.update(eos_token_id=[0, 5], do_sample=True, top_k=1, temperature=0.1)
     module.save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="tokenizer"):
@@ -140,6 +148,7 @@ def test_a_folder_gives_its_stop_tokens_and_no_other_generation_setting(tmp_path
     tokenizer.save_pretrained(tmp_path)
     model = lm.load(tmp_path)
     assert model.stop_tokens.tolist() == [0, 5]
+    assert model.vocabulary.decode([[1, 2]]) == ["the sun"]
     assert_matches_plain_pass(module, model.start("the", 1))
 
 

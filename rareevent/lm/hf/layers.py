@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from rareevent.lm.hf.products import PANEL, PackedWeight, aligned_empty
+from rareevent.lm.hf.products import PANEL, SUITS_THIS_CPU, PackedWeight, aligned_empty
 from rareevent.lm.logit_kernels import Singles, vector_exp
 from rareevent.lm.threads import kernels_use_all_threads, split_rows
 
@@ -32,6 +32,10 @@ class FastLayers:
     def __init__(self, module: Any) -> None:
         self._module = module
         self._forwards: dict[torch.nn.Module, Callable[..., torch.Tensor]] = {}
+
+    def withdraw(self) -> None:
+        """Leave the model's own layers in use from now on."""
+        self._module, self._forwards = torch.nn.Identity(), {}
 
     def refresh(self) -> None:
         parts: list[Any] = [part for part in self._module.modules() if "forward" not in vars(part)]
@@ -135,8 +139,7 @@ def _is_plain_linear(part: Any) -> bool:
 
 
 def _pays(weight_bytes: int) -> bool:
-    has_registers = torch.backends.cpu.get_cpu_capability() in {"AVX2", "AVX512"}
-    return has_registers and kernels_use_all_threads() and weight_bytes <= _MOST_PACKED_BYTES
+    return SUITS_THIS_CPU and kernels_use_all_threads() and weight_bytes <= _MOST_PACKED_BYTES
 
 
 @njit(cache=True, nogil=True)

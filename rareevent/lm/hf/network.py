@@ -18,7 +18,7 @@ from rareevent.lm.hf.memory import Memory, NoMemory
 from rareevent.lm.hf.probing import agree, memories_to_try, probe_rows
 from rareevent.lm.hf.source import Source, copy_to_send, weights_digest
 from rareevent.lm.network import PAD, Forward, Network, padded, right_aligned
-from rareevent.lm.next_tokens import Features, NextTokens
+from rareevent.lm.next_tokens import NextTokens
 from rareevent.lm.vocabulary import TokenizerVocabulary
 
 _POSITIONS_PER_PASS = 4096
@@ -72,10 +72,6 @@ class TransformersNetwork(Network):
         """``(positions, vocabulary)`` logits from an ordinary pass, which autograd can follow."""
         with self._lock, _evaluating(self._parts):
             return self.module(input_ids=self._send(sequence[None]), use_cache=False).logits[0]
-
-    def token_embeddings(self) -> Features:
-        weight = self.module.get_input_embeddings().weight
-        return weight.detach()[: self.vocabulary.size].float().cpu().numpy()
 
     def check_length(self, prompt_length: int, max_tokens: int) -> None:
         super().check_length(prompt_length, max_tokens)
@@ -158,6 +154,9 @@ class TransformersNetwork(Network):
         expected = self._forward(NoMemory(), no_history, padded(rows)).next_tokens
         expected.draw(0.5)  # refuses a model whose logits are NaN
         self._layers.refresh()
+        found = self._forward(NoMemory(), no_history, padded(rows)).next_tokens
+        if not agree(found, expected, self.module.dtype):
+            self._layers.withdraw()
         for candidate in memories_to_try(self.module):
             # Rows of unequal length take a padded route, and a row alone an unpadded one.
             cases = (rows, expected), (rows[:1], expected.select([0]))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -18,8 +18,10 @@ from rareevent.lm.hf.vectors import emit_prefetch, emit_spread
 from rareevent.lm.logit_kernels import Singles
 from rareevent.lm.threads import split_rows
 
+_FEATURES = binding.get_host_cpu_features()
+SUITS_THIS_CPU = bool(_FEATURES.get("avx2") and _FEATURES.get("fma"))
 # A tile of 6 rows by 2 vectors keeps 12 sums in registers, enough to hide their latency.
-_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
+_LANES = 16 if _FEATURES.get("avx512f") else 8
 PANEL = 2 * _LANES
 _TILE_ROWS = 6
 _UNROLL = 4

@@ -112,11 +112,16 @@ def _own_device() -> str:
 
 
 def open_tokenizer(name: str, revision: str | None = None) -> Any:
-    from transformers import AutoTokenizer
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+    from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
     problem = f"could not load a tokenizer from {name!r}; pass one as lm.load(model, tokenizer)"
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+        # For some families AutoTokenizer turns a custom tokenizer into the family's usual one.
+        saved_as = get_tokenizer_config(name, revision=revision).get("tokenizer_class")
+        is_custom = saved_as in {"PreTrainedTokenizerFast", "TokenizersBackend"}
+        loader = PreTrainedTokenizerFast if is_custom else AutoTokenizer
+        tokenizer = loader.from_pretrained(name, revision=revision, trust_remote_code=False)
     except (OSError, TypeError, ValueError) as error:
         raise ValueError(f"{problem}. {error}") from error
     # A folder with no tokenizer files yields one that knows special tokens alone.
