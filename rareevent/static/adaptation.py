@@ -92,10 +92,9 @@ def adapt(
 
 
 def _first_blend(question: Question, exploration: Exploration) -> Blend:
+    has_gaps = exploration.atlas.exhausted or exploration.atlas.is_continuum
     # Between the design points of an unfinished search lie others, which only the twins reach.
-    blend = Blend.starting(
-        first_clusters(exploration), 0.15 if exploration.atlas.exhausted else 0.5
-    )
+    blend = Blend.starting(first_clusters(exploration), 0.15 if has_gaps else 0.5)
     hits = exploration.climbed
     if 2 * exploration.atlas.explains(hits).sum() <= len(hits):
         hits = np.vstack([hits, exploration.fitted_strays])

@@ -22,6 +22,7 @@ _SHELL_SHARE = 0.05
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
 _SEARCH_END = 0.62
+AMPLE_CONTINUUM = 14  # design points
 _AMPLE_EFFORT = 12_000
 
 
@@ -89,7 +90,7 @@ class _Explorer:
         self._test_atlas()
         if not len(self.probed):
             self.probed = self.on_axes
-        if not (climbs_first or atlas.exhausted):
+        if not (climbs_first or atlas.exhausted or (atlas.is_continuum and not atlas.has_ridge)):
             self._ascend(_CLIMB_SHARE * (1.4 if len(atlas.points) else 2))
             if climb.arrived:
                 self._search(climb.points)
@@ -162,7 +163,9 @@ class _Explorer:
 
     def _test_atlas(self) -> None:
         """Fresh probes, enough to meet each mode several times, until they add nothing."""
-        while self.atlas.searched > 1 and not (self.atlas.exhausted or self.atlas.is_continuum):
+        while self.atlas.searched > 1 and not self.atlas.exhausted:
+            if self.atlas.is_continuum and self.atlas.searched >= AMPLE_CONTINUUM:
+                return
             fresh = self._fresh_hits(16 * self.atlas.searched)
             self.probed = np.vstack([self.probed, fresh])
             if not self._search(fresh):

@@ -3,8 +3,9 @@
 import numpy as np
 
 from rareevent.arrays import Floats
+from rareevent.static.boundary import lengths, unit_rows
 from rareevent.static.components import Component
-from rareevent.static.exploration import Exploration
+from rareevent.static.exploration import AMPLE_CONTINUUM, Exploration
 from rareevent.static.fitting import Cloud, fit_clusters
 from rareevent.static.mixture import Mixture
 from rareevent.weights import LogWeights
@@ -19,6 +20,8 @@ def first_clusters(exploration: Exploration) -> Mixture[Component]:
     atlas, climbed = exploration.atlas, exploration.climbed
     masses = np.exp((atlas.log_masses - atlas.log_masses.max(initial=-np.inf)) / 2)
     found = list(zip(map(Component.beyond, atlas.anchors), masses / masses.sum(), strict=True))
+    if atlas.is_continuum and not atlas.has_ridge and len(atlas.points) < AMPLE_CONTINUUM:
+        found += _fill_gaps(atlas.points, masses / masses.sum())
     unexplained = climbed[~atlas.explains(climbed)]
     sources = [(exploration.fitted_strays, 0.25)]
     if len(unexplained) > 0.02 * len(climbed):
@@ -32,6 +35,22 @@ def first_clusters(exploration: Exploration) -> Mixture[Component]:
                 (each, share * part) for each, part in clusters if each.mean @ each.mean < farthest
             ]
     return Mixture(*zip(*found, strict=True))
+
+
+def _fill_gaps(points: Floats, shares: Floats) -> list[tuple[Component, float]]:
+    """Components midway between neighbouring design points, standing in for those not found."""
+    radii = lengths(points)
+    rays = points / radii[:, None]
+    nearest = np.argsort(-rays @ rays.T, axis=1)[:, 1:3]
+    pairs = sorted({(min(i, j), max(i, j)) for i, row in enumerate(nearest.tolist()) for j in row})
+    middles = unit_rows(rays[np.array(pairs)].sum(axis=1)) * radii[np.array(pairs)].mean(
+        axis=1, keepdims=True
+    )
+    return [
+        (Component.beyond(0.97 * middle[:, None]), 1.5 * np.sqrt(shares[first] * shares[second]))
+        for middle, (first, second) in zip(middles, pairs, strict=True)
+        if rays[first] @ rays[second] > 0.5
+    ]
 
 
 def refit(
