@@ -80,6 +80,20 @@ def _two_balls(x: Floats) -> Floats:
     )
 
 
+def _shared_load(members: int, correlation: float, threshold: float) -> Problem:
+    """A series system whose members all carry one load."""
+    shared, own = sqrt(correlation), sqrt(1 - correlation)
+    return exact(
+        f"shared_load_{members}",
+        normals(members + 1),
+        lambda x: shared * x[:, 0] + own * x[:, 1:].max(axis=1),
+        threshold,
+        average_over_normal(
+            lambda z: -np.expm1(members * special.log_ndtr((threshold - shared * z) / own))
+        ),
+    )
+
+
 # fmt: off
 HARD_PROBLEMS: list[Problem] = [
     # Many modes.
@@ -90,6 +104,9 @@ HARD_PROBLEMS: list[Problem] = [
     exact("second_largest_10", normals(10), lambda x: np.sort(x, axis=1)[:, -2], 3.8, stats.binom.sf(1, 10, tail(3.8))),
     exact("late_mode_50", normals(50), _late_mode, 3.03, tail(6) + tail(4.5) - tail(6) * tail(4.5)),
     exact("unequal_modes_10", normals(10), lambda x: (x - np.linspace(4.5, 7, 10)).max(axis=1), 0, -np.expm1(stats.norm.logcdf(np.linspace(4.5, 7, 10)).sum())),
+    _shared_load(40, 0.5, 5.5),
+    _shared_load(100, 0.7, 5.5),
+    _shared_load(200, 0.85, 5.5),
     # Narrow, bounded or curved.
     exact("slab_1", normals(1), lambda x: -np.abs(x[:, 0] - 4.05), -0.05, tail(4) - tail(4.1)),
     exact("slab_30", normals(30), lambda x: -np.abs(x @ _Q30[:, 0] - 4), -0.005, tail(3.995) - tail(4.005)),

@@ -91,10 +91,25 @@ class Atlas:
     @property
     def is_continuum(self) -> bool:
         """Whether most design points have a near neighbour, as the times of a first passage do."""
-        if len(self.points) < 4:
-            return False
+        return len(self.points) >= 4 and self._closeness() > 0.78
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether they lie so close that their components cover the gaps between them."""
+        return len(self.points) >= 12 and self._closeness() > 0.88
+
+    def _closeness(self) -> float:
         rays = self.points / lengths(self.points)[:, None]
-        return bool(np.median((rays @ rays.T - np.eye(len(rays))).max(axis=1)) > 0.65)
+        return float(np.median((rays @ rays.T - np.eye(len(rays))).max(axis=1)))
+
+    def exposed(self, hits: Floats) -> Floats:
+        """The hits that stay hits when shrunk to just short of every known mode.
+
+        A deep hit lies beyond the planes of many similar modes, which hides the one it came from.
+        """
+        depths = _depths(hits, self._visited)
+        shrunk = hits[depths >= 1] * (0.995 / depths[depths >= 1, None])
+        return shrunk[self._question.hits(shrunk)]
 
     def note_estimate(self, log_probability: float) -> None:
         """Take a rough value of the whole probability from another route."""

@@ -22,7 +22,6 @@ _SHELL_SHARE = 0.05
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
 _SEARCH_END = 0.62
-AMPLE_CONTINUUM = 14  # design points
 _AMPLE_EFFORT = 12_000
 
 
@@ -100,20 +99,25 @@ class _Explorer:
         if atlas.anchors and 1 < self.question.dimension <= LOW_DIMENSION // 2:
             radius, count = lengths(atlas.points).min(), int(self._allowance(_SHELL_SHARE))
             self._search(probes.shell_hits(self.question, radius, count, self.rng))
-        lonely = not (climb.arrived or len(atlas.points))
+        return self._summarise()
+
+    def _summarise(self) -> Exploration:
+        climb, atlas = self.climb, self.atlas
+        if atlas.exhausted:
+            exposed = atlas.exposed(self.probed[-self.effort // 80 :])
+            self.probed = np.vstack([self.probed, exposed])
+        lonely = not (climb.arrived or atlas.anchors)
         strays = self.probed if lonely else atlas.unvisited(self.probed)
-        share = len(strays) / max(len(self.probed) - atlas.searched, 1)
-        if atlas.is_continuum:  # they lie between its design points
-            strays = strays[:0]
-        unseen = atlas.unseen_share(self.probed, climb.points)
         allowance = _RELAXATION_SHARE * self.effort * (3 if lonely else 1)
+        # The strays of a continuum only lie between its design points.
+        starts = strays[:0] if atlas.is_continuum else strays
         return Exploration(
-            climb,
-            atlas,
-            self._span(),
-            unseen,
-            share,
-            _relax_strays(self.question, strays, allowance, self.rng),
+            climb=climb,
+            atlas=atlas,
+            span=self._span(),
+            unseen_share=atlas.unseen_share(self.probed, climb.points),
+            stray_share=len(strays) / max(len(self.probed) - atlas.searched, 1),
+            strays=_relax_strays(self.question, starts, allowance, self.rng),
         )
 
     def _span(self) -> Floats | None:
@@ -154,19 +158,17 @@ class _Explorer:
 
     def _search(self, hits: Floats) -> int:
         # Some calls are left for a descent even if the search for a first hit took all the others.
-        reserve = (
-            0
-            if self.atlas.anchors
-            else min(0.08 * self.effort, (_SEARCH_END + 0.08) * self.effort - self.question.calls)
-        )
+        reserve = 0.0 if self.atlas.anchors else 0.08 * self.effort
+        reserve += min(_SEARCH_END * self.effort - self.question.calls, 0)
         return self.atlas.search(hits[np.argsort(lengths(hits))], max(self._allowance(), reserve))
 
     def _test_atlas(self) -> None:
         """Fresh probes, enough to meet each mode several times, until they add nothing."""
-        while self.atlas.searched > 1 and not self.atlas.exhausted:
-            if self.atlas.is_continuum and self.atlas.searched >= AMPLE_CONTINUUM:
-                return
-            fresh = self._fresh_hits(16 * self.atlas.searched)
+        atlas = self.atlas
+        while atlas.searched > 1 and not (atlas.exhausted or atlas.is_dense or atlas.has_ridge):
+            fresh = self._fresh_hits(16 * atlas.searched)
+            exposed = atlas.exposed(fresh[: int(self._allowance())])
+            fresh = np.vstack([fresh, exposed])
             self.probed = np.vstack([self.probed, fresh])
             if not self._search(fresh):
                 return

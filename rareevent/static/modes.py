@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from rareevent.arrays import Floats, Ints
+from rareevent.arrays import Bools, Floats, Ints
 from rareevent.estimate import Estimate
 from rareevent.result import Result
 from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
@@ -44,6 +44,10 @@ class Hits:
     replicates: Ints
     replicate_count: int
 
+    def share(self, chosen: Bools) -> Estimate:
+        count = self.replicate_count
+        return replicated_mean(chosen, self.weights, self.replicates, count, quantity="probability")
+
 
 def find_modes(
     question: Question, hits: Hits, fitted: Mixture[Component], design_points: Floats
@@ -52,12 +56,13 @@ def find_modes(
     means = np.array([component.mean for component in fitted.components])
     groups = _connect(question, means)
 
+    wide = Mixture([component.relaxed() for component in fitted.components], fitted.shares)
+
     def group_of(points: Floats) -> Ints:
         if not groups.any():
             return np.zeros(len(points), dtype=np.int64)
         return groups[wide.assign(points, np.full(len(points), 0.5))[1]]
 
-    wide = Mixture([component.relaxed() for component in fitted.components], fitted.shares)
     labels = group_of(hits.points)
     others = np.vstack(
         [design_points, _towards_origin(question, means[np.argsort(-fitted.shares)])]
@@ -69,26 +74,15 @@ def find_modes(
     totals = np.bincount(labels, hits.weights)
     order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
     nearest = np.array([_nearest(candidates, group) for group in order])
+    values, normal_scores = question.inputs.values(nearest), question.inputs.normal_scores(nearest)
     modes = tuple(
         FailureMode(
-            share=replicated_mean(
-                labels == group,
-                hits.weights,
-                hits.replicates,
-                hits.replicate_count,
-                quantity="probability",
-            ),
-            point=point,
-            normal_scores=normal_scores,
-            distance=float(distance),
+            share=hits.share(labels == group),
+            point=values[rank],
+            normal_scores=normal_scores[rank],
+            distance=float(np.linalg.norm(nearest[rank])),
         )
-        for group, point, normal_scores, distance in zip(
-            order,
-            question.inputs.values(nearest),
-            question.inputs.normal_scores(nearest),
-            lengths(nearest),
-            strict=True,
-        )
+        for rank, group in enumerate(order)
     )
     return modes, np.argsort(np.argsort(-totals, kind="stable"))[labels]
 
@@ -155,18 +149,14 @@ def input_importance(normal_scores: Floats, hits: Hits) -> list[Estimate]:
     means = first / mass
     changes = second / mass - means**2 - 1
     # Noise would otherwise add up over many idle inputs, and take the share of the real ones.
+    change_errors = _jackknife_errors(changes)
+    significant = np.abs(changes[0]) > 3.5 * change_errors
     departures = means**2 - _jackknife_errors(means) ** 2
-    departures += (
-        changes * np.sign(changes[0]) * (np.abs(changes[0]) > 3.5 * _jackknife_errors(changes))
-    )
+    departures += changes * np.sign(changes[0]) * significant
     totals = departures.sum(axis=1, keepdims=True)
     shares = departures / totals if (totals > 0).all() else np.full_like(means, 1 / means.shape[1])
-    errors = np.hypot(
-        _jackknife_errors(shares),
-        _jackknife_errors(changes)
-        * (np.abs(changes[0]) <= 3.5 * _jackknife_errors(changes))
-        / max(totals[0, 0], 1e-12),
-    )
+    left_out = change_errors * ~significant / max(totals[0, 0], 1e-12)
+    errors = np.hypot(_jackknife_errors(shares), left_out)
     return [
         Estimate(
             scaled_value=min(max(share, 0.0), 1.0), scaled_error=error, degrees_of_freedom=count - 1

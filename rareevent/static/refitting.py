@@ -5,7 +5,7 @@ import numpy as np
 from rareevent.arrays import Floats
 from rareevent.static.boundary import lengths, unit_rows
 from rareevent.static.components import Component
-from rareevent.static.exploration import AMPLE_CONTINUUM, Exploration
+from rareevent.static.exploration import Exploration
 from rareevent.static.fitting import Cloud, fit_clusters
 from rareevent.static.mixture import Mixture
 from rareevent.weights import LogWeights
@@ -20,7 +20,7 @@ def first_clusters(exploration: Exploration) -> Mixture[Component]:
     atlas, climbed = exploration.atlas, exploration.climbed
     masses = np.exp((atlas.log_masses - atlas.log_masses.max(initial=-np.inf)) / 2)
     found = list(zip(map(Component.beyond, atlas.anchors), masses / masses.sum(), strict=True))
-    if atlas.is_continuum and not atlas.has_ridge and len(atlas.points) < AMPLE_CONTINUUM:
+    if atlas.is_continuum and not atlas.has_ridge and not atlas.is_dense:
         found += _fill_gaps(atlas.points, masses / masses.sum())
     unexplained = climbed[~atlas.explains(climbed)]
     sources = [(exploration.fitted_strays, 0.25)]
