@@ -17,7 +17,7 @@ from rareevent.static.conditioned import Conditioned
 from rareevent.static.conversions import NormalMap, normal_map
 from rareevent.static.laws import Law
 from rareevent.static.ratios import ordinary_estimate, self_normalized_estimate
-from rareevent.static.regions import Region
+from rareevent.static.regions import Box, Region
 from rareevent.static.scouts import missed_share
 from rareevent.static.simulator import Evaluator, FailurePolicy, Function
 from rareevent.static.variance import check_finite_variance
@@ -28,6 +28,7 @@ from rareevent.weights import LogWeights
 MOST_SAMPLES = 10**8  # their weights take about 4 GB
 _KEPT_HITS = 256
 _KEPT_WEIGHTS = 1_000
+_SUSPECT_INDEX = 0.2
 _NEGLIGIBLE_BIAS = 0.25  # in standard errors
 
 
@@ -128,11 +129,6 @@ def production(
     else:
         is_ideal = isinstance(proposal, Conditioned) and proposal.region == region
         estimate = ordinary_estimate(log_weights, draws, is_ideal)
-    if region is not None and estimate.reliable:
-        verdict = check_finite_variance(region, event.inputs, proposal)
-        if verdict.answer is False:
-            message = f"On the checker's region {verdict.reason}; widen the proposal."
-            estimate = estimate.unreliable(Status.INFINITE_VARIANCE, message)
     calls = sum(int(batch["calls"]) for batch in batches)
     weights = LogWeights(log_weights if len(log_weights) else [-np.inf])
     result = ImportanceEstimate(
@@ -144,9 +140,23 @@ def production(
         largest_log_weights=np.sort(log_weights)[: -_KEPT_WEIGHTS - 1 : -1].copy(),
         event_samples=_pooled_hits(batches, rng),
     )
+    if result.reliable and _has_infinite_variance(result, event, proposal, checker):
+        message = "The proposal's tail is too light, so the variance is infinite; widen it."
+        return result.unreliable(Status.INFINITE_VARIANCE, message)
     if space is None or not result.reliable:
         return result
     return _scouted(result, run, event, proposal, space, scouts)
+
+
+def _has_infinite_variance(
+    result: ImportanceEstimate, event: Exceedance, proposal: Law, checker: Checker | None
+) -> bool:
+    """Whether that is proven on the event, or on the whole space with the hits showing signs."""
+    if checker is None and result.tail_index > _SUSPECT_INDEX:
+        checker = Box(np.full(proposal.dimension, -np.inf), np.inf)
+    if not isinstance(checker, Region):
+        return False
+    return check_finite_variance(checker, event.inputs, proposal).answer is False
 
 
 def _scouted(

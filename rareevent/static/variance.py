@@ -34,7 +34,8 @@ def check_finite_variance(event: Region, inputs: Any, proposal: Any) -> Verdict:
     """Whether importance sampling of ``event`` is admissible and has finite variance.
 
     It decides finite spaces, Gaussians of any covariance, their mixtures in most cases, and
-    independent normal, exponential, gamma, uniform, Laplace, logistic and Student coordinates.
+    independent normal, exponential, gamma, uniform, Laplace, logistic, Student and Pareto
+    coordinates.
     """
     if not (admissible := check_admissible(event, inputs, proposal)):
         return admissible
@@ -151,7 +152,7 @@ def _growth(marginal: Marginal, end: float) -> tuple[float, float, float] | None
         if math.isfinite(end):
             return 0.0, 0.0, power * (end == marginal.support[0])
         return 0.0, -1 / (scale * (2 if name == "chi2" else 1)), power
-    if name not in ("norm", "laplace", "logistic", "t", "cauchy", "uniform"):
+    if name not in ("norm", "laplace", "logistic", "t", "cauchy", "pareto", "uniform"):
         return None
     if math.isfinite(end):
         return 0.0, 0.0, 0.0
@@ -159,7 +160,7 @@ def _growth(marginal: Marginal, end: float) -> tuple[float, float, float] | None
         return -0.5 / scale**2, math.copysign(1, end) * given["loc"] / scale**2, 0.0
     if name in ("laplace", "logistic"):
         return 0.0, -1 / scale, 0.0
-    freedom = given.get("df", 1.0)
+    freedom = given.get("df", given.get("b", 1.0))
     return (0.0, 0.0, -freedom - 1) if math.isfinite(freedom) else None
 
 

@@ -102,6 +102,8 @@ def mixture(*pairs):
         (Interval(4), stats.t(3), norm(4, 99), False),
         (Interval(4), stats.t(3), stats.t(5.9), True),
         (Interval(4), stats.t(3), stats.t(6), False),
+        (Interval(4), stats.pareto(1), stats.pareto(1.9), True),
+        (Interval(4), stats.pareto(1), stats.pareto(2), False),
         (Interval(9), expon(), expon(scale=0.51), True),
         (Interval(9), expon(), expon(scale=0.5), False),
         (Interval(9), expon(), gamma(2.1, scale=0.5), True),

@@ -46,6 +46,7 @@ def test_a_good_proposal_covers():
         "t(3) >= 20; N(20, 10^2)",
         "Cauchy >= 100; N(100, 1000^2)",
         "Exp >= 1; Exp(mean 0.25)",
+        "Exp >= 1; Exp(mean 0.4)",
         "abs(X) >= 4; N(4, 1)",
         "largest of 10 >= 4; one of them shifted",
     ],
@@ -143,6 +144,9 @@ def test_a_checker_that_is_wrong_or_unsure_is_not_believed():
 def test_proven_infinite_variance_is_reported():
     run = importance_sampling(first, NORMAL, 4, [stats.norm(4, 0.6)], checker=Interval(4), rng=0)
     assert run.status is Status.INFINITE_VARIANCE
+    arguments = CASES["Exp >= 1; Exp(mean 0.4)"][1:5]
+    statuses = {importance_sampling(*arguments, rng=seed).status for seed in range(10)}
+    assert statuses == {Status.INFINITE_VARIANCE, Status.HEAVY_TAILED_WEIGHTS}
 
 
 def test_self_normalised_weights_need_no_constant_but_do_need_the_bulk():
