@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -68,11 +69,12 @@ class Potential:
         return values
 
 
+@dataclass(eq=False)
 class TextPotential(Potential):
     """A guess written as ``function(text_so_far, tokens_left)``."""
 
-    def __init__(self, function: Callable[[str, int], float], candidates: int = 16) -> None:
-        self.function, self.candidates = function, candidates
+    function: Callable[[str, int], float]
+    candidates: int = Potential.candidates
 
     def values(self, prefixes: Completions, observable: Observable) -> Floats:
         left = np.where(prefixes.stopped, 0, prefixes.tokens.shape[1] - prefixes.lengths)
@@ -151,8 +153,12 @@ def as_potential(potential: Any) -> Potential:
     return TextPotential(potential)
 
 
+@dataclass(eq=False, init=False)  # so that a checkpoint notices edits to the functions in it
 class WithPotential(Observable):
     """An observable with the given potential in place of its own."""
+
+    observable: Observable
+    potential: Potential
 
     def __init__(self, observable: ObservableLike, potential: PotentialLike) -> None:
         self.observable, self.potential = as_observable(observable), as_potential(potential)

@@ -152,6 +152,18 @@ def test_a_folder_gives_its_stop_tokens_and_no_other_generation_setting(tmp_path
     assert_matches_plain_pass(module, model.start("the", 1))
 
 
+def test_a_hub_name_is_pinned_to_its_commit(tmp_path, monkeypatch):
+    commit, repository = "ab" * 20, tmp_path / "models--owner--tiny"
+    for part in tiny_checkpoint():
+        part.save_pretrained(repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    result = lm.expectation(lm.load("owner/tiny"), "the", lm.Entropy(), max_tokens=1, samples=2)
+    assert result.provenance.settings["model"]["revision"] == commit
+
+
 @pytest.mark.parametrize("kind", ["word", "byte", "piece"])
 def test_token_bytes_spell_the_decoded_text(kind):
     vocabulary = tiny_model("gpt2", kind).vocabulary

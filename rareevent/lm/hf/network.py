@@ -96,7 +96,7 @@ class TransformersNetwork(Network):
         config = self.module.config
         return {
             "name": config.name_or_path or type(self.module).__name__,
-            "revision": getattr(config, "_commit_hash", None),
+            "revision": None if self._source is None else self._source.revision,
             "weights": weights_digest(self.module),
             "dtype": str(self.module.dtype).removeprefix("torch."),
         }

@@ -8,10 +8,12 @@ import pickle
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import joblib
 import torch
+from huggingface_hub import try_to_load_from_cache
 
 if TYPE_CHECKING:
     from rareevent.lm.hf.network import TransformersNetwork
@@ -53,13 +55,20 @@ class Source:
                 f"{self.name!r} lacks weights that a causal language model needs, such as "
                 f"{min(report['missing_keys'])}; choose a checkpoint trained to generate text"
             )
-        revision = getattr(module.config, "_commit_hash", None) or self.revision
+        revision = self._commit()
         tokenizer = open_tokenizer(
             self.tokenizer or self.name, None if self.tokenizer else revision
         )
         module = module.to(self.device or _own_device())
         pinned = dataclasses.replace(self, revision=revision, weights=weights_digest(module))
         return TransformersNetwork(module, tokenizer, pinned)
+
+    def _commit(self) -> str | None:
+        """The commit that was just loaded from the hub, which its cache names a folder after."""
+        if os.path.isdir(self.name):
+            return None
+        config = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
+        return Path(config).parent.name if isinstance(config, str) else self.revision
 
     def reopen(self) -> "TransformersNetwork":
         """The model in this process, which opens it only once."""
