@@ -129,7 +129,8 @@ TUNING = {
         tandem(0.1, 0.45, 0.45), (1, 0), total, 20, lambda: 5.9511214750267136e-12, all_zero
     ),
     "tandem_second": Problem(
-        tandem(1, 4, 2), (1, 1), second, 30, lambda: 1.397113849064914e-09, njit(lambda x: x[1] == 0)
+        tandem(1, 4, 2), (1, 1), second, 30, lambda: 1.397113849064914e-09,
+        njit(lambda x: x[1] == 0)
     ),
     "ar1_passage": Problem(
         autoregression(0.9, 0.5), 0.0, position, 7.5, lambda: 2.2316887168778707e-09, None, 100

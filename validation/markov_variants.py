@@ -1,4 +1,8 @@
-"""Hitting problems on which nothing was tuned, with answers from linear algebra or quadrature."""
+"""Hitting problems kept apart from the tuning set, with answers from linear algebra or quadrature.
+
+No constant was chosen on these, with one exception: ``tandem_until_empty`` showed that rehearsals
+on a lattice need foresight too, and was used to check when the final guide can do without it.
+"""
 
 import math
 
@@ -115,7 +119,7 @@ def relaxation(threshold: float, max_steps: int) -> float:
 
 
 def _network(x: State) -> tuple[float, ...]:
-    busy = float(x[0] > 0), float(x[1] > 0), float(x[2] > 0)
+    busy = x[0] > 0, x[1] > 0, x[2] > 0
     return 1.0, 2.4 * busy[0], 1.6 * busy[0], 2.0 * busy[1], 0.5 * busy[2], 2.0 * busy[2]
 
 

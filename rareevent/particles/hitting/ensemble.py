@@ -119,11 +119,12 @@ class _Ensemble:
         stride = min(stride, self.limit - self.elapsed)
 
         copies = np.empty(len(cells), np.int64)
-        for shrinkage in (1.0, 0.9, 0.7, 0.3, 0.0):
+        groups, scratch = guide.bins[period, 0], (*self._group_scratch, np.empty(len(cells)))
+        for shrinkage in (1.0, 0.9, 0.7, 0.3, 0.0):  # until rounding leaves the reserve whole
             count, used = merge(
-                stopped.outcomes, cells, self.weights, self.island_ends, table,
-                guide.bins[period, 0], shrinkage * scale, least_worth,
-                self._fresh_uniforms(len(cells) + 1), *self._group_scratch, np.empty(len(cells)), copies,
+                stopped.outcomes, cells, self.weights, self.island_ends, table, groups,
+                shrinkage * scale, least_worth, self._fresh_uniforms(len(cells) + 1), *scratch,
+                copies,
             )  # fmt: skip
             self._uniforms = self._uniforms[used:]
             if (count - islands) * stride <= spendable:

@@ -27,6 +27,7 @@ from rareevent.particles.hitting.verdict import (
 from rareevent.run import PathLike, Run, Seed
 
 LEAST_BUDGET = 1_000
+FEWEST_COUNTED = 40
 MOST_PATHS = 10_000
 FEWEST_ISLANDS, MOST_ISLANDS = 12, 128
 MOST_NUMBERS_PER_SWEEP = 250_000
@@ -118,9 +119,9 @@ def _measure(
     endless = None
     if may_not_end:
         longest = max(int(output["elapsed"]) for output in outputs)
-        allowance = min(budget - int(estimate.work), 2 * (held_back + longest))
+        allowance = min(budget - int(estimate.work), 2 * held_back + 4 * longest)
         task = (question, longest, allowance, run.generator())
-        [census] = run.map(_census, [task], work=work_of)
+        [census] = run.map(_census, [task], work=work_of, prefer=question.chain.prefer)
         estimate = replace(estimate, work=estimate.work + work_of(census))
         if census["endless"]:
             endless = Estimate.from_hits(census["endless"], census["paths"])
@@ -157,10 +158,16 @@ def _sample_paths(
 
 def _census(question: Question, longest: int, budget: int, rng: np.random.Generator) -> Arrays:
     """Count plain paths that outlive every guided one, since merging may have hidden their like."""
-    cap = min(max(2 * longest, budget // 32, 1), budget, question.max_steps or budget)
+    limit = question.max_steps or math.inf
+    cap = int(min(max(2 * longest, budget // 32), max(budget // 2, 1), limit))
     paths = endless = work = 0
-    while paths < 1_000 and (count := min((budget - work) // cap, 1_000)):
+    while not endless and paths < 1_000 and (count := min((budget // 2 - work) // cap, 1_000)):
         stopped = question.chain.run(count, cap, rng)
         paths, work = paths + count, work + int(stopped.steps.sum())
-        endless += int((stopped.outcomes == CEMETERY).sum()) if cap != question.max_steps else 0
+        endless = int((stopped.outcomes == CEMETERY).sum()) if cap < limit else 0
+    if endless and paths < FEWEST_COUNTED <= budget - work:
+        # Too few to say how common they are. More paths with a lower cap bound that from above.
+        stopped = question.chain.run(FEWEST_COUNTED, (budget - work) // FEWEST_COUNTED, rng)
+        paths, work = paths + FEWEST_COUNTED, work + int(stopped.steps.sum())
+        endless += int((stopped.outcomes == CEMETERY).sum())
     return {"paths": np.asarray(paths), "endless": np.asarray(endless), "work": np.asarray(work)}

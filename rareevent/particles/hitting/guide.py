@@ -14,14 +14,15 @@ GROUPS = 32
 VALUE, EFFORT, COST = 0, 1, 2
 SMALLEST = 1e-300
 
-# Shares of the budget. The first alone would be optimal if the model were right (Aristoff and
-# Zuckerman, 2020); each of the others bounds the harm of one way in which it can be wrong.
+# Effort in proportion to the deviation would be optimal if the model were right (Aristoff and
+# Zuckerman, 2020). Each of these shares bounds the harm of one way in which it can be wrong.
 BY_VALUE = 0.1  # the deviation within a cell went unseen
 BY_BAND = 0.15  # a cell was wrongly judged worse than others of its score
 AT_ANY_TIME = 0.05  # the time needed was overestimated
 FLAT = 0.01  # a route was missed altogether
-PRIOR_MOVES = 3.0
-POOLING = 0.6
+
+PRIOR_MOVES = 3.0  # the evidence that a band mean counts as
+POOLING = 0.6  # how far a deviation is drawn towards those of similar cells
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Guide:
     # (periods, cells, 3): the chance of a hit, the copies per unit of weight and of budget, and
     # the share of the budget that a unit of weight will go on to spend.
     table: Floats
-    band_values: Floats  # (periods, cells) the mean value over the cell's score band
+    band_values: Floats  # (periods, cells) the mean value over the cell's band
     mean_efforts: Floats  # (cells,) averaged over time
     start_value: float
     path_steps: float  # the mean length of a path that hits
@@ -85,16 +86,12 @@ def make_guide(
         return (1 - BY_BAND) * believed + BY_BAND * sum(means) / len(means), means[-1]
 
     learned, _ = guarded((1 - BY_VALUE) * normalised(deviations) + BY_VALUE * normalised(values))
-    floor = AT_ANY_TIME * normalised(_time_means(learned, spending))
+    floor = AT_ANY_TIME * normalised(_time_means(learned, spending)) + FLAT / spending.sum()
     efforts = (1 - AT_ANY_TIME) * learned + floor
-    efforts += FLAT / spending.sum()
 
     # The floor on effort stands for value that the model may have missed.
-    missed = (
-        0.5
-        * (floor + FLAT / spending.sum())
-        * (spending * np.minimum(values, 2 * deviations)).sum()
-    )
+    at_stake = (spending * np.minimum(values, 2 * deviations)).sum()
+    missed = 0.5 * at_stake * floor
     worths, band_values = (np.minimum(each + missed, 1.0) + SMALLEST for each in guarded(values))
     groups = _groups(worths, spending * efforts)
     binnings = [groups, *(each * GROUPS // (each.max() + 1) for each in bands)]

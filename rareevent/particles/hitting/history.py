@@ -43,15 +43,13 @@ def rehearse(
     moved = slice(firsts[1], None)
     parents = np.concatenate([sweep.parents for sweep in history]) + firsts[sweeps[moved] - 1]
     origin_values, origin_places = values[parents], places[parents]
-    responses = np.full(len(parents), np.nan)
-    if guide.cells > 1 or question.chain.dimension > 1:
-        surprises = np.append(np.zeros(firsts[1]), weights[moved] * (values[moved] - origin_values))
-        for sweep in range(len(history) - 1, 1, -1):
-            own = surprises[firsts[sweep] : firsts[sweep + 1]]
-            inherited = np.bincount(history[sweep].parents, own, sizes[sweep - 1])
-            surprises[firsts[sweep - 1] : firsts[sweep]] += LOOKAHEAD * inherited
-        responses = np.log(origin_values / guide.band_values.ravel()[origin_places])
-        responses += np.clip(surprises[moved] / weights[moved] / origin_values, -2.0, 5.0)
+    surprises = np.append(np.zeros(firsts[1]), weights[moved] * (values[moved] - origin_values))
+    for sweep in range(len(history) - 1, 1, -1):
+        own = surprises[firsts[sweep] : firsts[sweep + 1]]
+        inherited = np.bincount(history[sweep].parents, own, sizes[sweep - 1])
+        surprises[firsts[sweep - 1] : firsts[sweep]] += LOOKAHEAD * inherited
+    responses = np.log(origin_values / guide.band_values.ravel()[origin_places])
+    responses += np.clip(surprises[moved] / weights[moved] / origin_values, -2.0, 5.0)
 
     # Dividing out how the effort varies with time leaves how it varies with place.
     timing = guide.table[..., EFFORT].ravel()[origin_places] / guide.mean_efforts[cells[parents]]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,10 +22,13 @@ BANDS_PER_STRIDE = 0.6
 FEWEST_BANDS, BANDS_BESIDE_FORESIGHT = 40, 16
 MOVES_PER_CELL = 150
 MOST_SAMPLES_FOR_CELLS = 30_000
-FEW_STATES = 400  # so few can each have a cell
+FEW_STATES = 1_000
+FEWEST_LAGS, MOST_FORESIGHT_BANDS = 8, 96
 OTHER_STRIDE_TRUST = 0.03
 MOST_REHEARSALS = 14
 PILOT_SUPPORT, FINAL_SUPPORT = 0.6, 0.06
+
+Purpose = Literal["survey", "rehearsal", "final"]
 
 
 class Pilot:
@@ -73,7 +76,7 @@ class Pilot:
             most = 0.33 if self.reached_target and rehearsals >= fewest else 0.75
             if (rehearsals >= fewest and mismatch < 1) or self.work + size > most * self._budget:
                 break
-        return self._fit(min(FINAL_SUPPORT * max(mismatch, 1), PILOT_SUPPORT))
+        return self._fit("final", min(FINAL_SUPPORT * max(mismatch, 1), PILOT_SUPPORT))
 
     def _planned_work(self) -> float:
         share = min(0.22 * (1e5 / self._budget) ** 0.25, 0.25)
@@ -94,18 +97,18 @@ class Pilot:
                 break
             self._stride = stride
             self._gather(survey, places, stride, int(0.25 * self._planned_work()))
-            self._fit(PILOT_SUPPORT, by_score_alone=True)
+            self._fit("survey")
 
     def _rehearse(self, budget: int) -> float:
         """Run a new guide. Returns how far its forecast was off, as the size of a log ratio."""
-        guide = self._fit(PILOT_SUPPORT)
+        guide = self._fit("rehearsal")
         output = self._gather(rehearse, guide, budget, self._most_moves // 2)
         self.rehearsed = float(output["estimates"][0])
         return abs(math.log(self.rehearsed / guide.start_value)) if self.rehearsed else math.inf
 
     def _gather(self, search: Callable[..., Arrays], *arguments: Any) -> Arrays:
         task = (self._question, *arguments, self._run.generator())
-        [output] = self._run.map(search, [task], work=work_of)
+        [output] = self._run.map(search, [task], work=work_of, prefer=self._question.chain.prefer)
         self.work += work_of(output)
         if "origins" in output:
             moves = Transitions.read(output)
@@ -113,13 +116,13 @@ class Pilot:
             self.goal = min(max(self.goal, float(moves.scores.max())), self._question.threshold)
         return output
 
-    def _fit(self, support: float, by_score_alone: bool = False) -> Guide:
+    def _fit(self, purpose: Purpose, support: float = PILOT_SUPPORT) -> Guide:
         batches = [
             (moves, 1.0 if stride == self._stride else OTHER_STRIDE_TRUST)
             for moves, stride in self._batches
         ]
         goal = self.goal if self.made_progress else math.inf
-        partition = self._partition(batches, goal, by_score_alone)
+        partition = self._partition(batches, goal, purpose)
         guide = make_guide(
             partition,
             CellModel(partition, batches, goal),
@@ -135,26 +138,26 @@ class Pilot:
         return guide
 
     def _partition(
-        self, batches: list[tuple[Transitions, float]], goal: float, by_score_alone: bool
+        self, batches: list[tuple[Transitions, float]], goal: float, purpose: Purpose
     ) -> Partition:
         count = sum(moves.size * trust for moves, trust in batches)
         every = math.ceil(count / min(MOST_SAMPLES_FOR_CELLS, 2_000_000 // self._dimension))
         sample = Transitions.join([moves.take(slice(None, None, every)) for moves, _ in batches])
         bands = int(np.clip(count / 12, 8, self._bands))
         roots = Partition.of_bands(Bands.spanning(sample.origin_scores, bands))
-        if by_score_alone:
+        if purpose == "survey":
             return roots
-        if self._dimension > 1 and len(np.unique(sample.signatures())) > FEW_STATES:
-            foresight = fit_foresight(sample, goal, math.ceil(self._path_steps / self._stride))
+        # Foresight leads rehearsals to states that the score would not. But it slows the lookup,
+        # and where they found few states the trees alone can tell those apart.
+        lags = math.ceil(self._path_steps / self._stride)
+        needless = purpose == "final" and len(np.unique(sample.signatures())) <= FEW_STATES
+        if self._dimension > 1 and lags >= FEWEST_LAGS and not needless:
+            foresight = fit_foresight(sample, goal, lags)
             if foresight is not None:
+                foreseen = foresight(sample.origins, sample.origin_scores)
                 roots = Partition.of_bands(
                     Bands.spanning(sample.origin_scores, BANDS_BESIDE_FORESIGHT),
-                    (
-                        foresight,
-                        Bands.spanning(
-                            foresight(sample.origins, sample.origin_scores), min(bands, 96)
-                        ),
-                    ),
+                    (foresight, Bands.spanning(foreseen, min(bands, MOST_FORESIGHT_BANDS))),
                 )
         most_cells = 64 if self._dimension == 1 else 1_000
         return refined(roots, sample, int(np.clip(count / MOVES_PER_CELL, 1, most_cells)))

@@ -9,6 +9,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.estimate import Estimate
 from rareevent.particles.chain import Chain
 from rareevent.result import Result
+from rareevent.status import Status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,7 @@ class HittingEstimate(Estimate):
         return self.value, min(self.value + self.cemetery, 1.0)
 
     def summary(self) -> str:
-        lines = [str(self)]
+        lines = [str(self), self.message if self.status is Status.SUCCESS else ""]
         if len(self.hitting_time.steps):
             time = self.hitting_time
             lines.append(

@@ -81,7 +81,7 @@ def with_cemetery(
 
 
 def truncated(estimate: HittingEstimate, cemetery: float, at_most: float) -> HittingEstimate:
-    """The estimate with its interval stretched over a cemetery that may be as large as ``at_most``."""
+    """The estimate with its interval stretched over a cemetery of up to ``at_most``."""
     estimate = replace(estimate, cemetery=float(min(cemetery, 1 - estimate.value)))
     low, high = estimate.bracket
     message = (
