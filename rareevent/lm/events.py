@@ -58,7 +58,7 @@ def probability(
         share of the particles.
     proposal: a model under which the event is likelier. It draws a share of the particles.
     score_prefixes: whether the score is cheap enough to take after every token, and on test texts.
-        By default a text function is, and a ``Batched`` scorer is not.
+        By default a text function is, unless a call takes 2 ms, and a ``Batched`` scorer is not.
     """
     threshold, budget = as_number("threshold", threshold), as_count("budget", budget)
     check_choice("tail", tail, ("upper", "lower"))

@@ -90,7 +90,7 @@ def _by_islands(campaign: Campaign, bins: int | Floats) -> tuple[Floats, list[Es
         reach = _FARTHEST * (high - low)
         ends = np.array([low - reach, high + reach])
         pilot.learn(_goal(axis, ends, _DEPTH), _outer_error)
-        scores = np.concatenate([stage.scores for stage in (survey, *pilot.stages)])
+        scores = np.concatenate([survey.scores, *(stage.scores for stage in pilot.stages)])
         low, high = np.clip(_deep_quantiles(pilot.stages, low, high), *ends)
         bins = _even_edges(scores, low, high, bins)
     else:

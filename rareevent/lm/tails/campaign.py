@@ -39,7 +39,8 @@ class Campaign:
         self.survey = self._sample_plainly(count)
 
     def pilot(self, axis: Axis) -> Pilot:
-        running = RunningScore.fit(self.question, axis, self.survey)
+        question = self.question.timed(self.survey.tokens, self._run)
+        running = RunningScore.fit(question, axis, self.survey)
         moves, running = choose_moves(running, self.survey, self._budget)
         return Pilot(running, moves, self.survey, self._budget - self.work, self._run)
 

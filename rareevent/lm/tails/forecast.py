@@ -55,7 +55,7 @@ class Forecast:
         regimes = Regimes.fit(trace, increments, levels, anchor_count, rng)
         labels = regimes.of(trace.features, trace.masses, levels, trace.anchors)
         by_move, chain = learn_transitions(trace, regimes, labels, increments, grid.size)
-        aliases = regimes.at_levels(level_weight * np.arange(grid.size))
+        aliases = regimes.at_levels(level_weight * np.arange(grid.size, dtype=np.float64))
         law = np.zeros((len(regimes) + 1, grid.size))
         law[labels[0], grid.nearest(places[0])] = 1.0
         law = _advance(*chain.arrays, aliases, law, max_tokens).sum(axis=0)
@@ -64,7 +64,7 @@ class Forecast:
 
     def aimed(self, goal: Goal) -> Self:
         """The same chain with another reward."""
-        reward, steps = goal.reward(self.grid, self.law), len(self.values) - 1
+        reward, steps = goal.reward(self.grid, self.law), len(self.drift) - 1
         return replace(
             self, values=_solve_backwards(*self.chain.arrays, self.aliases, reward, steps)
         )

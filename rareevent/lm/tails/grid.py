@@ -54,7 +54,7 @@ class Grid:
         return cls(low + (high - low) * reach, (size - 1) * reach, size)
 
     def place(self, scores: Floats | float) -> Floats:
-        return np.interp(scores, self.knots, self.places)
+        return np.asarray(np.interp(scores, self.knots, self.places))
 
     def nearest(self, places: Floats) -> Ints:
         return np.rint(np.clip(places, 0, self.size - 1)).astype(np.int64)

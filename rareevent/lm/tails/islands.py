@@ -108,15 +108,15 @@ class _Particles(Hook):
         features = self._memory.features(rows, step.position, menu, step.next)
         factors = guide.factors(tokens, self._running[rows], features, menu)
         means = np.einsum("rom,rm->ro", factors, menu.masses)
-        stakes = self._stakes(step, means)
+        stakes = self._stakes(step, means) + 1e-300
         importance = stakes.sum(axis=1)
         self.unfinished[step.position] = importance.sum()
         limit = self._ration.rows(step.position, self._meter.tokens) or len(rows)
-        chosen, log_factors = weight_window(importance + 1e-300, limit, step.rng)
+        chosen, log_factors = weight_window(importance, limit, step.rng)
         if self._recorder:
             self._recorder.add_nodes(tokens, self._running[rows], features, menu, chosen)
         # What each opinion has staked on a particle is its say in the next draw.
-        self._says = (stakes[chosen] + 1e-300) / (importance[chosen, None] + 1e-300)
+        self._says = stakes[chosen] / importance[chosen, None]
         factors = factors[chosen] / means[chosen, :, None]
         self._curious_factors = factors[:, CURIOUS]
         mixed = np.einsum("ro,rom->rm", self._says[:, : self._own], factors)

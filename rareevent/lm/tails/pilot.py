@@ -98,7 +98,7 @@ class Pilot:
             if self._needs_critic and len(trace.running) >= _CRITIC_NODES:
                 critic = Critic.fit(trace, forecasts[0], goal, rng)
                 parts = [*((1 - _CRITIC_SHARE) * part for part in parts), _CRITIC_SHARE]
-        self._forecasts.append(forecasts[0])
+        self._forecasts.append(replace(forecasts[0], values=np.zeros(0)))  # large, and soon redone
         own = [*shares[:2], *np.outer(parts, shares[2:]).flat]
         # After the first round, where the guided particles will finish is not known yet.
         unfinished = self.stages[-1].unfinished if self.stages[1:] else np.sqrt(guide.profile)
@@ -118,7 +118,7 @@ class Pilot:
             earned = np.log(rewards[grid.nearest(grid.place(axis(stage.scores)))])
             total = special.logsumexp(np.append(stage.log_weights + earned, -np.inf))
             found = max(found, total - np.log(stage.island_count))
-        return abs(np.log(forecast.law @ rewards + 1e-300) - found)
+        return abs(float(np.log(forecast.law @ rewards + 1e-300)) - found)
 
     def _curious(self, guide: Guide) -> Guide:
         visits = np.zeros(len(guide.moves))

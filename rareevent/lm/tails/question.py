@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from timeit import timeit
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,10 @@ from rareevent.lm.prefixes import Prefixes
 from rareevent.lm.prompts import Prompts
 from rareevent.lm.tails.advisers import Adviser, PotentialAdviser, ProposalAdviser
 from rareevent.lm.tails.tail import Indicator, Tail
+from rareevent.run import Run
+
+_TIMED_TEXTS = 8
+_SLOW_SECONDS = 2e-3  # far above any count or pattern, and far below a neural classifier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +85,7 @@ class Question:
                 "observable": score,
                 "max_tokens": max_tokens,
                 "proposal": proposal,
-                "score_prefixes": not costly,
+                "score_prefixes": score_prefixes,
             },
         )
 
@@ -89,6 +94,16 @@ class Question:
         adviser = partial(PotentialAdviser, potential, event, self.max_tokens)
         settings = self.settings | {"potential": potential}
         return replace(self, advisers=(*self.advisers, adviser), settings=settings)
+
+    def timed(self, tokens: Ints, run: Run) -> Self:
+        """Costly after all, if a text function that was taken to be cheap is slow on these."""
+        if self.settings["score_prefixes"] is not None or not isinstance(
+            self.observable, TextFunction
+        ):
+            return self
+        score, texts = self.observable, Completions.of(self.start, tokens[:_TIMED_TEXTS]).texts
+        fastest = min(timeit(partial(score, [text]), number=1) for text in texts)
+        return replace(self, costly=run.remember(fastest) > _SLOW_SECONDS)
 
     @property
     def model(self) -> Model:

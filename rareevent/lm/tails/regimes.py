@@ -82,9 +82,9 @@ class Regimes:
         points = _compress(raw, middle, spread, levels)
         # Anchors that are common multiply the regimes, so they leave room for fewer clusters.
         busy = np.count_nonzero(np.bincount(trace.anchors) > len(points) / (10 * anchor_count))
-        busy = busy if np.mean(trace.anchors == 0) < 0.5 else 1
+        busy_anchors = int(busy) if np.mean(trace.anchors == 0) < 0.5 else 1
         supported = (len(points) // _NODES_PER_CLUSTER + 6) * (2 if levels.any() else 1)
-        wanted = min(supported, _MOST_CLUSTERS, _MOST_REGIMES // busy)
+        wanted = min(supported, _MOST_CLUSTERS, _MOST_REGIMES // busy_anchors)
         centres = _cluster(points, wanted, rng)
         pairs = trace.anchors * len(centres) + vq(points, centres)[0]
         seen, regimes, sizes = np.unique(pairs, return_inverse=True, return_counts=True)

@@ -46,7 +46,7 @@ def _out_of_reach(campaign: Campaign, tail: Tail, pilot: Pilot, run: Run) -> Tai
     final = campaign.finish_plainly(pilot)
     estimate = plain_estimate(tail, final)
     if not estimate.reliable:
-        scores = np.concatenate([stage.scores for stage in (*pilot.stages, final)])
+        scores = np.concatenate([final.scores, *(stage.scores for stage in pilot.stages)])
         message = (
             f"The nearest score to {tail.threshold:g} that any search reached was "
             f"{tail.sign * (tail.sign * scores).max():g}, so only the upper bound holds. If the "
@@ -69,9 +69,11 @@ def _result(
         log_weights,
         run.generator(),
     )
-    cost = {"work": campaign.work, "work_unit": "tokens", "provenance": run.provenance}
+    estimate = dataclasses.replace(
+        estimate, work=campaign.work, work_unit="tokens", provenance=run.provenance
+    )
     return TailEstimate(
-        **estimate.estimate_fields() | cost,
+        **estimate.estimate_fields(),
         method="islands" if guided else "plain",
         examples=examples,
         pilot_work=campaign.work - final.work,

@@ -17,6 +17,7 @@ SMALL_VOCABULARY = 128
 _MIDDLE_VOCABULARY = 4_096
 _RARE_TOKENS = 48
 _COMMON_TOKENS = 12
+_DORMANT = 1e-25  # a mean probability: such tokens are padding, or wait for some rare context
 
 # Lower-case word, capitalised word, rest of a word, number, white space, other script; else marks.
 _SHAPES = re.compile(
@@ -44,12 +45,11 @@ def grouped_moves(model: Model, effects: Floats, frequencies: Floats) -> Moves:
     grades = _grade(effects, frequencies)
     matches = map(_SHAPES.match, model.vocabulary.token_bytes)
     shapes = np.array([match.lastindex if match else 0 for match in matches])
-    keys = grades * 8 + shapes
-    by_frequency = np.argsort(-frequencies, kind="stable")
-    rare = np.zeros(0, np.int64)
-    if model.vocab_size <= _MIDDLE_VOCABULARY:
-        rarity = frequencies[by_frequency] * model.vocab_size
-        rare = by_frequency[(rarity > 0) & (rarity < 0.02)][-_RARE_TOKENS:]
+    live = frequencies > _DORMANT
+    keys = grades * 8 + np.where(live, shapes, 7)
+    by_frequency = np.argsort(-frequencies, kind="stable")[: live.sum()]
+    rare = by_frequency[frequencies[by_frequency] < 0.02 / live.sum()][-_RARE_TOKENS:]
+    rare = rare if live.sum() <= _MIDDLE_VOCABULARY else rare[:0]
     apart = np.concatenate([by_frequency[:_COMMON_TOKENS], rare])
     keys[apart] = keys.max() + 1 + apart
     keys[model.is_stop] = -1

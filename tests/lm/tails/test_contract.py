@@ -6,12 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rareevent import lm
+from rareevent.lm.tails import question
 from rareevent.lm.tails.judging import judged
 from rareevent.lm.tails.stages import Stage
 from rareevent.lm.tails.survey import Survey
 from validation.lm_tail_problems import PROBLEMS, bigram_model, count_a
 
 MODEL = bigram_model(list("abcd"), 0, stop=0.1)
+LONG = bigram_model(list("abcd"), 0)
 
 
 def ask(score=count_a, threshold=7, model=MODEL, prompt="", **options):
@@ -69,6 +71,16 @@ def test_examples_show_how_the_event_happens():
     assert all(example.score == count_a(example.text) >= 22 for example in result.examples)
     assert sum(example.weight for example in result.examples if "#" in example.text) > 0.95
     assert repr(result.examples[0].text) in result.summary()
+
+
+def test_a_slow_text_function_is_spared(monkeypatch):
+    def calls(seconds):
+        texts = []
+        monkeypatch.setattr(question, "timeit", lambda *_, **__: seconds)
+        ask(lambda text: texts.append(text) or count_a(text), 14, LONG, max_tokens=30, budget=3_000)
+        return len(texts)
+
+    assert calls(0.02) < calls(1e-5) / 3
 
 
 def test_a_phrase_goes_to_the_lookahead():
