@@ -64,7 +64,7 @@ def level_choices(problem: Problem, chain: Chain) -> list[np.ndarray]:
         count = math.ceil(-math.log(problem.probability) / spacing)
         levels = np.linspace(lowest, problem.threshold, count + 1)[1:]
         choices.append(np.unique(np.ceil(levels)) if whole else levels)
-    return choices[:1] if np.array_equal(*choices) else choices
+    return choices[:1] if np.array_equal(choices[0], choices[1]) else choices
 
 
 def baseline(problem: Problem, budget: int, runs: int) -> Cost:

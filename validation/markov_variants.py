@@ -49,7 +49,8 @@ def jump_problem(
 
     def exact() -> float:
         places, states, entries = {start: 0}, [start], []
-        target, lost = [], []
+        target: list[int] = []
+        lost: list[int] = []
         for place, origin in enumerate(states):  # grows until it holds all that can be reached
             if score(origin) >= threshold or (returned and returned(origin)):
                 (target if score(origin) >= threshold else lost).append(place)

@@ -116,8 +116,8 @@ class Chain:
         stopped = self.advance(self.starts(count, rng), 0, rng)
         live = stopped.outcomes == CEMETERY
         moved = self.advance(stopped.states[live], max_steps, rng)
-        for column, values in zip(stopped, moved, strict=True):
-            column[live] = values
+        stopped.states[live], stopped.scores[live] = moved.states, moved.scores
+        stopped.outcomes[live], stopped.steps[live] = moved.outcomes, moved.steps
         return stopped
 
     def call(self, make_loop: Function, *arguments: Any) -> Any:

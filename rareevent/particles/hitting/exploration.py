@@ -70,7 +70,9 @@ def explore(
         work += moves.size
         records = moves.scores > level
         kept_share = MOVES_KEPT_PER_STAGE / moves.size
-        seen.append(moves if kept_share >= 1 else moves.thinned(kept_share + records, rng))
+        seen.append(
+            moves if kept_share >= 1 else moves.thinned(np.where(records, 1.0, kept_share), rng)
+        )
         if HIT in moves.outcomes:
             break
         rising = np.flatnonzero(records & _can_go_on(moves, limit))
@@ -106,7 +108,8 @@ def _burst(
 ) -> tuple[Transitions, Ints]:
     """Up to ``length`` moves from each place, and the place that each move descends from."""
     limit = (question.max_steps or math.inf) - stride + 1
-    parts, bursts = [], [np.arange(len(places.scores))]
+    parts: list[Transitions] = []
+    bursts = [np.arange(len(places.scores))]
     while len(parts) < length and len(bursts[-1]):
         stopped = question.chain.advance(places.states, stride, rng)
         parts.append(Transitions.of(*places, stopped))

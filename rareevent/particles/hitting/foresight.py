@@ -50,7 +50,7 @@ def fit_foresight(sample: Transitions, goal: float, lags: int) -> Foresight | No
     noise = np.cov(after - before @ dynamics, rowvar=False)
 
     factors, shortfall, variance = np.eye(dimension + 1)[-1], (goal - middle[-1]) / spread[-1], 1e-9
-    rows = []
+    rows: list[Floats] = []
     while len(rows) < min(lags, MOST_LAGS) and variance < 1e100:
         variance += factors @ noise @ factors
         shortfall -= factors @ drift

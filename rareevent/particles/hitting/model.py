@@ -110,7 +110,7 @@ def _weights_within_cells(moves: Transitions, origins: Ints, cells: int) -> Floa
     """
 
     def sums(values: Floats) -> Floats:
-        return np.bincount(origins, values, cells)
+        return np.asarray(np.bincount(origins, values, cells), np.float64)
 
     signatures = moves.signatures()
     examples = np.empty(cells)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -113,7 +114,7 @@ def decided_at_start(starts: Stopped, random_start: bool) -> HittingEstimate:
     """The estimate when no path takes a step."""
     hits = int((starts.outcomes == HIT).sum())
     time = HittingTime(steps=np.zeros(1, np.int64), probabilities=np.ones(1), mean=0, mean_error=0)
-    fields = {"hitting_time": time} if hits else {}
+    fields: dict[str, Any] = {"hitting_time": time} if hits else {}
     if random_start:
         return HittingEstimate.from_hits(hits, len(starts.outcomes), **fields)
     message = "" if hits else (
