@@ -27,7 +27,7 @@ from rareevent.particles.hitting.verdict import (
 from rareevent.run import PathLike, Run, Seed
 
 LEAST_BUDGET = 1_000
-FEWEST_COUNTED = 40
+FEWEST_COUNTED, MOST_COUNTED = 40, 200  # plain paths, in the check that they end
 MOST_PATHS = 10_000
 FEWEST_ISLANDS, MOST_ISLANDS = 12, 128
 MOST_NUMBERS_PER_SWEEP = 250_000
@@ -113,18 +113,14 @@ def _measure(
 ) -> HittingEstimate:
     """The frozen guide's estimate, with a check on paths that may never end."""
     may_not_end = question.max_steps != question.patience
-    held_back = min(budget // 25, 100 * int(guide.path_steps)) if may_not_end else 0
-    outputs = _produce(question, guide, budget - held_back, run)
+    outputs = _produce(question, guide, budget - budget // 40 * may_not_end, run)
     estimate = judge(combine(outputs), rehearsed)
     endless = None
     if may_not_end:
-        longest = max(int(output["elapsed"]) for output in outputs)
-        allowance = min(budget - int(estimate.work), 2 * held_back + 4 * longest)
-        task = (question, longest, allowance, run.generator())
+        task = (question, budget - int(estimate.work), run.generator())
         [census] = run.map(_census, [task], work=work_of, prefer=question.chain.prefer)
         estimate = replace(estimate, work=estimate.work + work_of(census))
-        if census["endless"]:
-            endless = Estimate.from_hits(census["endless"], census["paths"])
+        endless = Estimate.from_hits(census["endless"], census["paths"])
     return with_cemetery(estimate, outputs, endless, question.chain.can_return)
 
 
@@ -156,15 +152,14 @@ def _sample_paths(
     return tuple(np.split(states, np.cumsum(output["lengths"]))[:-1]), work_of(output)
 
 
-def _census(question: Question, longest: int, budget: int, rng: np.random.Generator) -> Arrays:
-    """Count plain paths that outlive every guided one, since merging may have hidden their like."""
-    limit = question.max_steps or math.inf
-    cap = int(min(max(2 * longest, budget // 32), max(budget // 2, 1), limit))
+def _census(question: Question, budget: int, rng: np.random.Generator) -> Arrays:
+    """Count plain paths that do not end, since merging may have hidden their like."""
+    cap = min(max(budget // 3, 1), question.max_steps or budget)
     paths = endless = work = 0
-    while not endless and paths < 1_000 and (count := min((budget // 2 - work) // cap, 1_000)):
-        stopped = question.chain.run(count, cap, rng)
-        paths, work = paths + count, work + int(stopped.steps.sum())
-        endless = int((stopped.outcomes == CEMETERY).sum()) if cap < limit else 0
+    while not endless and paths < MOST_COUNTED and (count := (budget - work - cap // 2) // cap) > 0:
+        stopped = question.chain.run(min(count, MOST_COUNTED), cap, rng)
+        paths, work = paths + len(stopped.steps), work + int(stopped.steps.sum())
+        endless = int((stopped.outcomes == CEMETERY).sum()) if cap != question.max_steps else 0
     if endless and paths < FEWEST_COUNTED <= budget - work:
         # Too few to say how common they are. More paths with a lower cap bound that from above.
         stopped = question.chain.run(FEWEST_COUNTED, (budget - work) // FEWEST_COUNTED, rng)

@@ -66,17 +66,17 @@ def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
 def with_cemetery(
     estimate: HittingEstimate, outputs: list[Arrays], endless: Estimate | None, can_return: bool
 ) -> HittingEstimate:
-    """The estimate with the paths that outlasted the budget; ``endless`` is a count of them."""
+    """The estimate with the paths that outlasted the budget; ``endless`` counts plain ones."""
     unfinished, worth = (
         np.mean([output[name] for output in outputs]) for name in ("unfinished", "unfinished_worth")
     )
-    if endless is not None:
+    if endless is not None and endless.value > 0:
         cemetery = endless.value if can_return else 1.0
         return truncated(estimate, cemetery, max(cemetery, endless.confidence_interval()[1]))
-    # A straggler that the guide rates far below the error bar is no cause for doubt.
-    if unfinished > 1e-3 or (
-        unfinished > 0 and worth > 0.2 * min(estimate.standard_error, estimate.value)
-    ):
+    # Where plain paths all end, stragglers that the guide rates far below the error bar are no
+    # cause for doubt.
+    tolerance = 0.3 * min(estimate.standard_error, estimate.value)
+    if unfinished > 0 and (worth > tolerance or (endless is None and unfinished > 1e-3)):
         return truncated(estimate, unfinished, 5 * unfinished)
     return replace(estimate, cemetery=float(unfinished))
 

@@ -138,6 +138,11 @@ def test_a_chain_that_drifts_away_for_ever_reports_the_bracket():
     assert result.confidence_interval()[1] == 1
 
 
+def test_lost_paths_that_take_long_to_return_raise_no_alarm():
+    result = hitting_probability(walk(0.3), 0, position, 10, returned=lambda x: x < -1000, rng=0)
+    assert covers(result, (3 / 7) ** 10)
+
+
 def test_a_trap_shows_as_cemetery():
     def step(x, rng):
         return x if x < 0 else -1 if x == 1 and rng.random() < 0.2 else plain_walk(x, rng)
