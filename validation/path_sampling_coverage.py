@@ -85,7 +85,8 @@ def main() -> None:
             reliable, covered = np.concatenate(runs).T
             print(
                 f"| {name} | {budget:,} | {len(reliable)} | {reliable.sum()} "
-                f"| {covered[reliable].sum()} | {covered[~reliable].sum()} of {(~reliable).sum()} |",
+                f"| {covered[reliable].sum()} "
+                f"| {covered[~reliable].sum()} of {(~reliable).sum()} |",
                 flush=True,
             )
 
