@@ -141,7 +141,7 @@ def _attend(
 
 
 @njit(inline="always")
-def _address(array: Singles, row: int, head: int) -> int:
+def _address(array: Singles, row: int, head: int) -> np.int64:
     return np.int64(array.ctypes.data) + row * array.strides[0] + head * array.strides[1]
 
 
