@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import rareevent
-from rareevent.cli.files import SCRIPT_MODULE
+from rareevent.cli.files import Script
 
 # A command's results, by a label for the question that each answers.
 Answers = dict[str, Any]
@@ -98,7 +98,8 @@ def reporting(function: Callable[..., Answers]) -> Function:
             # What the user's code prints must not end up inside the JSON.
             with redirect_stdout(sys.stderr):
                 answers = function(**options)
-            click.echo(report.as_json(answers) if as_json else report.as_text(answers))
+            text = report.as_json(answers) if as_json else report.as_text(answers)
+            click.echo(text.encode())  # as UTF-8, since a narrower encoding could lose the result
             if save is not None:
                 rareevent.save(next(iter(answers.values())) if len(answers) == 1 else answers, save)
             if plot is not None:
@@ -130,8 +131,8 @@ def plain_errors() -> Iterator[None]:
         sys.exit(INTERRUPTED_EXIT)
     except (ValueError, TypeError, OSError, ImportError, SyntaxError) as error:
         places = [
-            f" (at {frame.f_code.co_filename}, line {line})"
+            f" (at {Path(frame.f_code.co_filename).name}, line {line})"
             for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__") == SCRIPT_MODULE
+            if frame.f_code.co_filename in Script.files_read
         ]
         raise click.ClickException(f"{error}{''.join(places[-1:])}") from error

@@ -5,10 +5,10 @@ import json
 import runpy
 import sys
 from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
-
-SCRIPT_MODULE = "__problem__"
+from typing import Any, ClassVar
 
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 
@@ -79,12 +79,20 @@ def _json_entry(place: str, line: str, keys: tuple[str, ...]) -> Any:
 class Script:
     """The names that a user's Python file defines. Reading it runs it."""
 
+    files_read: ClassVar[set[str]] = set()  # for pointing at the user's line in an error
+
     def __init__(self, path: Path) -> None:
         if path.suffix != ".py":
             raise ValueError(f"{path} is not a Python file; its name must end in .py")
-        sys.path.append(str(path.resolve().parent))  # it may import its neighbours
-        self._path = path
-        self._names = runpy.run_path(str(path), run_name=SCRIPT_MODULE)
+        self._path, file = path, path.resolve()
+        self.files_read.add(str(file))
+        sys.path.append(str(file.parent))  # it may import its neighbours
+        # Numba's cache needs a real import, which a file with a taken name (queue.py) cannot have.
+        spec = None if "." in file.stem else find_spec(file.stem)
+        if spec is not None and spec.origin == str(file):
+            self._names = vars(import_module(file.stem))
+        else:
+            self._names = runpy.run_path(str(file))
 
     def required(self, name: str) -> Any:
         if name not in self._names:

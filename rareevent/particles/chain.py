@@ -74,6 +74,11 @@ class Chain:
         return self._draw is not None
 
     @property
+    def slow_start(self) -> bool:
+        """Whether a draw of the start costs far more than a step."""
+        return self.compiled and self.random_start and not is_jitted(self._draw)
+
+    @property
     def prefer(self) -> Literal["threads"] | None:
         """The kind of worker that suits this chain: compiled loops release the GIL."""
         return "threads" if self.compiled else None

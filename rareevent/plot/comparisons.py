@@ -83,15 +83,14 @@ def watermark_potential(
     ax, potential = axes(ax), grid.potential(length, threshold)
     positions = np.arange(length + 1)
     reachable = np.where(positions[None, :] <= positions[:, None], potential, np.nan)
-    image = ax.imshow(reachable.T, origin="lower", aspect="auto", cmap="Blues", vmin=0, vmax=1.3)
+    image = ax.imshow(reachable.T, origin="lower", aspect="auto", cmap="Blues", vmin=0, vmax=1.8)
     bar = ax.figure.colorbar(image, ax=ax, label=f"forecast of P(z ≥ {threshold:g})")
     bar.ax.set_ylim(0, 1)
-    counts = grid.green_paths[:, : length + 1]
-    detected = potential[length, counts[:, -1]] > 0.5
-    for rows, colour, label in ((~detected, "black", "missed"), (detected, ACCENT, "detected")):
-        if rows.any():
-            first, *_ = ax.plot(counts[rows].T, color=colour, linewidth=0.8, alpha=0.5)
-            first.set_label(label)
+    needed = grid.green_needed[grid.thresholds.index(threshold)]
+    lines = {}
+    for counts, end in zip(grid.green_paths, np.minimum(grid.path_lengths, length), strict=True):
+        label, colour = ("detected", ACCENT) if counts[end] >= needed[end] else ("missed", "black")
+        [lines[label]] = ax.plot(counts[: end + 1], color=colour, linewidth=0.8, alpha=0.6)
     ax.set(xlabel="tokens generated", ylabel="green tokens")
-    ax.legend(frameon=False, loc="upper left")
+    ax.legend(lines.values(), lines.keys(), frameon=False, loc="upper left")
     return ax

@@ -90,8 +90,21 @@ def test_a_static_problem_with_clean_json():
 
 
 def test_a_markov_problem():
-    [result] = results("hitting markov.py --seed 1 --budget 1e5")
+    [result] = results("hitting markov.py --seed 1 --budget 4e5")
     assert_near(result, 4.030e-6)
+
+
+def test_a_file_that_numba_caches_runs_twice():
+    source = "from numba import njit\n" + STATIC.replace("def", "@njit(cache=True)\ndef")
+    Path("cached.py").write_text(source.replace(".clip(max=7)", ""))
+    command = [sys.executable, "-m", "rareevent", "probability", "cached.py", "--seed", "1"]
+    first, second = (subprocess.run(command, capture_output=True, check=True) for _ in range(2))
+    assert first.stdout == second.stdout
+
+
+def test_a_file_may_have_the_name_of_another_module():
+    Path("queue.py").write_text(MARKOV)
+    assert "transitions" in invoke("hitting queue.py --seed 1 --budget 5e4 --threshold 5").stdout
 
 
 def test_an_unreliable_result_has_its_own_exit_code():
@@ -148,7 +161,7 @@ def test_phrases_and_counts_for_each_prompt(folders):
     *_, last = rows = results(f"phrase {options} --budget 2e4 --checkpoint run", folders[0])
     assert len(rows) == 4
     assert_near(last, exact_mean(model, " sun", lambda text: said(text) >= 1, 3))
-    rows = results(f"count {options}", folders[0])
+    rows = results(f"count {options} --samples 8000", folders[0])
     assert rows[4]["question"] == "mean count of 'the sun', prompt 2: ' sun'"
     assert_near(rows[4], exact_mean(model, " sun", said, 3))
     assert len(invoke(f"count {options}", folders[0]).stdout.splitlines()) == 7
@@ -191,4 +204,4 @@ def test_text_cannot_steer_the_terminal():
 def test_the_demo():
     text = invoke("demo").stdout
     assert text.count("95% interval") >= 4
-    assert float(text.split("'purple elephant')")[1].split()[1]) < 1e-6
+    assert float(text.split("'purple elephant') >= 1):")[1].split()[0]) < 1e-6

@@ -4,7 +4,7 @@ import pytest
 
 from rareevent.cli.files import read_phrases, read_prompts
 
-LINES = ["Once upon a time", "café 🌲", "森の中", "Привет\u2028мир"]
+LINES = ["Once upon a time", "café 🌲", "森の中", "Привет\u2028людям"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

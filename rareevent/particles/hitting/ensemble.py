@@ -58,7 +58,8 @@ class _Ensemble:
         self.question, self.guide, self.budget, self.rng = question, guide, budget, rng
         self.limit = question.max_steps or budget + 1
         # Draws of a random start cost no transition, so there are more than the paths they seed.
-        draws = int(budget / max(guide.path_steps / 4, 4) / islands) + 1
+        steps_per_draw = max(guide.path_steps / 4, 200 if question.chain.slow_start else 4)
+        draws = int(budget / steps_per_draw / islands) + 1
         roots = draws if question.chain.random_start else 1
         self.states = question.chain.starts(roots * islands, rng)
         self.weights = np.full(roots * islands, 1 / roots)

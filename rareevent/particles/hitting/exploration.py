@@ -69,7 +69,11 @@ def explore(
         moves, bursts = _burst(question, origins, 1, length, rng)
         work += moves.size
         records = moves.scores > level
-        kept_share = MOVES_KEPT_PER_STAGE / moves.size
+        # A long stall keeps ever fewer of its moves, so that memory stays bounded.
+        room = (
+            min(10 / question.chain.dimension, 1) * min(50 / (stalls + 1), 1) if stalls > 2 else 1
+        )
+        kept_share = room * MOVES_KEPT_PER_STAGE / moves.size
         seen.append(
             moves if kept_share >= 1 else moves.thinned(np.where(records, 1.0, kept_share), rng)
         )

@@ -26,6 +26,7 @@ FEW_STATES = 1_000
 FEWEST_LAGS, MOST_FORESIGHT_BANDS = 8, 96
 OTHER_STRIDE_TRUST = 0.03
 MOST_REHEARSALS = 14
+MOST_NUMBERS_IN_HISTORY = 30_000_000
 PILOT_SUPPORT, FINAL_SUPPORT = 0.6, 0.06
 
 Purpose = Literal["survey", "rehearsal", "final"]
@@ -65,9 +66,10 @@ class Pilot:
         # Cells on several coordinates are refined by what each rehearsal shows.
         fewest, size = (1, 0.5) if self._dimension == 1 else (3, 0.16)
         size *= self._planned_work()
+        largest = self._stride * MOST_NUMBERS_IN_HISTORY / (3 * self._dimension + 15)
         rehearsals = 0
         for _ in range(MOST_REHEARSALS):
-            work_before = self.work
+            size, work_before = min(size, largest), self.work
             mismatch = self._rehearse(int(size))
             if self.work - work_before < size / 4 and self.work < 0.33 * self._budget:
                 continue  # died out early; the next guide will know better
