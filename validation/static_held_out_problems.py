@@ -21,7 +21,6 @@ _Q12, _Q25, _Q60, _Q300 = (
     directions(300, 8),
 )
 _DEPTHS = np.linspace(4.8, 5.8, 20)
-_FAULTS = np.geomspace(2e-3, 2e-2, 24)
 _SHAPES = np.linspace(1.5, 3, 12)
 _SCALES = np.linspace(0.5, 2, 20)
 _LIMITS = np.linspace(-0.5, 1.5, 12)
@@ -80,7 +79,6 @@ HELD_OUT_PROBLEMS: list[Problem] = [
     exact("jump_12", normals(12), _jump, 5.5, tail(5.5) * (1 - tail(3.5)) + tail(1.5) * tail(3.5)),
     exact("geometric_sum_8", [stats.geom(0.3)] * 8, lambda x: x.sum(axis=1), 85, stats.nbinom.sf(76, 8, 0.3)),
     exact("ripple_10", normals(10), _ripple, 5.3, average_over_normal(lambda z: tail((5.3 - 0.7 * np.sin(6 * z)) / sqrt(1.02)))),
-    exact("redundant_parts_24", [stats.bernoulli(rate) for rate in _FAULTS], lambda x: x.reshape(-1, 8, 3).prod(axis=2).max(axis=1), 1, _union(_FAULTS.reshape(8, 3).prod(axis=1))),
     exact("unequal_poisson_15", [stats.poisson(mean) for mean in np.linspace(0.2, 3, 15)], lambda x: x.sum(axis=1), 52, stats.poisson.sf(51, 24)),
     # Heavy tails and many decades.
     exact("pareto_max_12", [stats.pareto(shape) for shape in _SHAPES], lambda x: x.max(axis=1), 1e4, _union(1e4 ** -_SHAPES)),

@@ -95,7 +95,7 @@ def _first_blend(question: Question, exploration: Exploration) -> Blend:
     has_gaps = exploration.atlas.exhausted or exploration.atlas.is_continuum
     # Between the design points of an unfinished search lie others, which only the twins reach.
     blend = Blend.starting(first_clusters(exploration), 0.15 if has_gaps else 0.5)
-    hits = exploration.climbed
+    hits = exploration.climb.hits
     if 2 * exploration.atlas.explains(hits).sum() <= len(hits):
         hits = np.vstack([hits, exploration.fitted_strays])
     if len(hits) < 20:
@@ -111,7 +111,7 @@ def _first_blend(question: Question, exploration: Exploration) -> Blend:
         and exploration.climb.is_cramped
         and question.dimension > LOW_DIMENSION // 2
     ):
-        overall = fit_within(Cloud.from_chains(exploration.climbed), exploration.span)
+        overall = fit_within(Cloud.from_chains(exploration.climb.hits), exploration.span)
         blend = dataclasses.replace(blend, overall=overall)
     return blend
 

@@ -1,6 +1,7 @@
 """The design points found so far, and the search for those still missing."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -10,6 +11,7 @@ from rareevent.static import boundary, descent
 from rareevent.static.boundary import lengths
 from rareevent.static.components import LOW_DIMENSION
 from rareevent.static.question import Question
+from rareevent.static.sparse_modes import others_are_idle
 from rareevent.weights import LogWeights
 
 _NEGLIGIBLE_SHARE = 1e-6
@@ -89,6 +91,16 @@ class Atlas:
         return float(max(far / max(len(probed) - self.searched, 1), once_share))
 
     @property
+    def is_system(self) -> bool:
+        """Whether the design points look like cut sets: corners made of planes across one axis."""
+        sizes = [
+            anchor.shape[1]
+            for anchor in self.anchors
+            if (np.abs(anchor).max(axis=0) > 0.9999 * lengths(anchor.T)).all()
+        ]
+        return len(sizes) - sizes.count(1) >= 2 and 2 * len(sizes) >= len(self.anchors)
+
+    @property
     def is_continuum(self) -> bool:
         """Whether most design points have a near neighbour, as the times of a first passage do."""
         return len(self.points) >= 4 and self._closeness() > 0.78
@@ -147,20 +159,20 @@ class Atlas:
             stationary, sloped = boundary.check_stationary(question, outer[:checked], self._rng)
             # An axis may cut obliquely through a flat mode, which then needs its own search.
             flat = np.flatnonzero(~sloped)
-            stationary[flat] = descent.others_are_idle(question, edge[flat], self._rng)
+            stationary[flat] = others_are_idle(question, edge[flat], self._rng)
             adopted[:checked] = stationary
             adopted[checked:] = adopted[:checked].mean() > 0.8
         self._record(list(edge[adopted, :, None]), limit)
         self._enumerated = len(self.anchors)
         return hits[~adopted]
 
-    def search(self, hits: Floats, allowance: float) -> int:
+    def search(self, hits: Floats, allowance: float, until: Callable[[], bool] = bool) -> int:
         """Descend from the least explained of ``hits`` in waves; return how many modes were new."""
         question, known = self._question, self.searched
         limit = question.calls + allowance
         smallest_wave = int(np.clip(0.035 * allowance / (question.dimension + 40), 1, 8))
         wave, idle, last_find = smallest_wave, 0.0, question.calls
-        while self.usable and len(hits) and idle < _MOST_IDLENESS:
+        while self.usable and len(hits) and idle < _MOST_IDLENESS and not until():
             if question.calls - last_find > max(_IDLE_SHARE * allowance, 250) * (
                 1 + len(self.points) / 10
             ):
@@ -187,6 +199,11 @@ class Atlas:
             idle = 0 if new else idle + idleness * len(rows)
             wave = max(smallest_wave, min(2 * new, len(self.points) // 2))
         return self.searched - known
+
+    def end_with(self, corners: Floats) -> None:
+        """Take these corners as the last design points of a search that cannot be finished."""
+        self.searched += self._record(list(map(descent.axis_planes, corners)), limit=0)
+        self.usable, self.exhausted = False, True
 
     def _is_hopeless(self, allowance: float) -> bool:
         """Whether the modes are so small that all we can afford would add up to too little."""

@@ -12,6 +12,7 @@ from rareevent.static.question import Question
 
 CHAIN_LENGTH = 10  # also the factor by which each level is rarer than the last
 _PLATEAU_PATIENCE = 2
+_LUCKY_SURVIVORS = 2
 # How much correlation within and between levels multiplies the variance of independent draws.
 _VARIANCE_INFLATION = 6.0
 
@@ -29,10 +30,15 @@ class Climb:
     log_variance: float = 0.0  # a rough variance for the last of those
     arrived: bool = False
     stalled: bool = False
+    lucky: bool = False  # a level was passed by so few that its probability may be far lower
 
     @property
     def log_probability(self) -> float:
         return self.log_probabilities[-1] if self.levels else 0.0
+
+    @property
+    def hits(self) -> Floats:
+        return self.points if self.arrived else self.points[:0]
 
     @property
     def is_cramped(self) -> bool:
@@ -59,6 +65,7 @@ class Climb:
                 return
             self.log_probabilities.append(self.log_probability + math.log(len(survivors) / size))
             self.log_variance += _VARIANCE_INFLATION * (1 / len(survivors) - 1 / size)
+            self.lucky |= len(survivors) <= _LUCKY_SURVIVORS
             self.levels.append(level)
             seeds = np.resize(rng.permutation(survivors), size // CHAIN_LENGTH)
             self._regrow(question, self.points[seeds], self.scores[seeds], rng)

@@ -12,7 +12,7 @@ from rareevent.static.components import Component
 from rareevent.static.fitting import Cloud, fit_clusters
 from rareevent.static.inputs import Inputs
 from rareevent.static.mixture import Mixture
-from rareevent.static.modes import FailureMode, Hits, find_modes, input_importance
+from rareevent.static.modes import FailureMode, Hits, cut_set_modes, find_modes, input_importance
 from rareevent.static.planning import Plan
 from rareevent.static.production import Production
 from rareevent.static.question import Question, Target
@@ -129,9 +129,11 @@ def _describe_event(
     if len(rows):
         weights = LogWeights(sample.log_weights[rows]).normalized
         hits = Hits(points, weights, sample.replicates[rows], sample.replicate_count)
-        fitted = _clusters_of(hits, route)
-        known = points[:0] if route.exploration is None else route.exploration.atlas.points
-        modes, labels = find_modes(question, hits, fitted, known)
+        if route.cut_sets is None:
+            known = points[:0] if route.exploration is None else route.exploration.atlas.points
+            modes, labels = find_modes(question, hits, _clusters_of(hits, route), known)
+        else:
+            modes, labels = cut_set_modes(question, hits, route.cut_sets)
         shares = input_importance(question.inputs.normal_scores(points), hits)
         importance = dict(zip(question.inputs.names, shares, strict=True))
     if not estimate.reliable:

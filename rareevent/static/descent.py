@@ -11,11 +11,10 @@ from rareevent.static.boundary import BISECTION_CALLS, PRECISION, bisect, length
 from rareevent.static.components import LOW_DIMENSION
 from rareevent.static.gradients import gradient_normals
 from rareevent.static.question import Question
+from rareevent.static.sparse_modes import sparse_points
 
 _MOST_CUTS = 8
 _MOST_FELT_CUTS = 4
-_SPARSE_SIZES = (1, 2, 3, 4, 6, 8)
-_NOISE_PAIRS = 3
 # About the most that one start costs, gradients aside.
 SEARCH_CALLS = 130
 
@@ -35,9 +34,9 @@ def find_design_points(
     search = _Descent(question, starts, is_known, limit - len(starts) * (SEARCH_CALLS // 2))
     search.by_gradients(rng)
     rows = np.flatnonzero(~search.settled & ~search.abandoned)
-    points, found = _sparse_points(question, starts[rows], rng)
+    points, found = sparse_points(question, starts[rows], rng)
     found &= lengths(points) < lengths(search.best[rows]) + 0.1
-    corners = [_axis_planes(point) for point in points[found]]
+    corners = [axis_planes(point) for point in points[found]]
     remaining = ~search.abandoned
     remaining[rows[found]] = search.flat[rows[found]] = False
     search.limit = limit
@@ -48,7 +47,7 @@ def find_design_points(
     return corners + [search.anchor(row) for row in np.flatnonzero(remaining).tolist()]
 
 
-def _axis_planes(point: Floats) -> Floats:
+def axis_planes(point: Floats) -> Floats:
     columns = np.flatnonzero(point)
     planes = np.zeros((len(point), len(columns)))
     planes[columns, np.arange(len(columns))] = point[columns]
@@ -159,43 +158,3 @@ def _binding_planes(planes: Floats) -> Floats:
     slack = 1 - planes[:, -1] @ solution
     binding = (solution > 1e-3 * slack) & (slack > 1e-6)
     return planes[binding, :-1].T * solution[binding] / slack
-
-
-def _sparse_points(
-    question: Question, starts: Floats, rng: np.random.Generator
-) -> tuple[Floats, Bools]:
-    """Design points of modes that rest on a few inputs, and which starts led to one.
-
-    The largest coordinates of a start are kept, and each is shrunk in turn.
-    """
-    count, dimension = starts.shape
-    order = np.argsort(-np.abs(starts), axis=1)
-    ranks = np.argsort(order, axis=1)
-    points, found = starts.copy(), np.zeros(count, dtype=bool)
-    for size in _SPARSE_SIZES:
-        if size < dimension and len(rows := np.flatnonzero(~found)):
-            trials = np.where(ranks[rows] < size, starts[rows], 0.0)
-            inside = question.hits(trials)
-            points[rows[inside]], found[rows[inside]] = trials[inside], True
-    for column in order.T[: _SPARSE_SIZES[-1]][::-1]:
-        if len(rows := np.flatnonzero(found & (points[np.arange(count), column] != 0))):
-            trials = points[rows]
-            trials[np.arange(len(rows)), column[rows]] = 0
-            inside = question.hits(trials)
-            points[rows[inside]] = trials[inside]
-            rows, trials = rows[~inside], trials[~inside]
-            points[rows] = bisect(question, trials, points[rows], 0.05, most=8)[1]
-    found &= points.any(axis=1)
-    found[found] = others_are_idle(question, points[found], rng)
-    # In a true corner, no rise in the other coordinates makes up for a fall in the largest.
-    rows = np.flatnonzero(found & (np.count_nonzero(points, axis=1) > 1))
-    largest = np.arange(dimension) == np.abs(points[rows]).argmax(axis=1)[:, None]
-    found[rows] = ~question.hits(points[rows] + np.sign(points[rows]) * np.where(largest, -0.3, 1))
-    return points, found
-
-
-def others_are_idle(question: Question, points: Floats, rng: np.random.Generator) -> Bools:
-    """Whether each hit stays one when its zero coordinates are given noise, either way."""
-    noise = rng.standard_normal((_NOISE_PAIRS, *points.shape)) * (points == 0)
-    trials = (points + np.vstack([noise, -noise])).reshape(-1, question.dimension)
-    return np.logical_and.reduce(question.hits(trials).reshape(2 * _NOISE_PAIRS, -1))

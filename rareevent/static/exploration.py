@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from rareevent.static.atlas import Atlas
 from rareevent.static.boundary import lengths
 from rareevent.static.climbing import CHAIN_LENGTH, Climb, relax
 from rareevent.static.components import LOW_DIMENSION
+from rareevent.static.cut_set_search import CutSetSearch, NotCorners, TooManyCutSets
+from rareevent.static.cut_sets import CutSets
 from rareevent.static.gradients import gradient_normals
 from rareevent.static.question import Question
 
@@ -23,6 +26,7 @@ _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
 _SEARCH_END = 0.62
 _AMPLE_EFFORT = 12_000
+_MOST_ADOPTED = 100  # cut sets, from a list that could not be finished
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,6 @@ class Exploration:
     unseen_share: float  # of the event, in modes that the atlas lacks
     stray_share: float  # of the probes' hits
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
-
-    @property
-    def climbed(self) -> Floats:
-        """The climb's hits."""
-        return self.climb.points if self.climb.arrived else self.climb.points[:0]
 
     @property
     def held_out(self) -> Floats:
@@ -61,9 +60,24 @@ def population_size(effort: int) -> int:
     return CHAIN_LENGTH * max(round(0.3 * math.sqrt(effort) * min(effort / 30_000, 1) ** 0.2), 5)
 
 
-def explore(question: Question, climb: Climb, effort: int, rng: np.random.Generator) -> Exploration:
-    """Climb from a plain sample, probe blindly, and descend from the hits to design points."""
-    return _Explorer(question, climb, effort, rng).explore()
+def explore(
+    question: Question, climb: Climb, effort: int, rng: np.random.Generator
+) -> Exploration | CutSets:
+    """Climb from a plain sample, probe blindly, and descend from the hits to design points.
+
+    If those turn out to be a system's cut sets, and all can be listed, that list is the result.
+    """
+    try:
+        return _Explorer(question, climb, effort, rng).explore()
+    except _Listed as listed:
+        return listed.cut_sets
+
+
+@dataclass
+class _Listed(Exception):
+    """Ends exploration from whichever of its searches came upon the cut sets."""
+
+    cut_sets: CutSets
 
 
 class _Explorer:
@@ -74,6 +88,7 @@ class _Explorer:
         self.atlas = Atlas(question, rng)
         self.probed = self.on_axes = np.empty((0, question.dimension))
         self.scale = 1.0
+        self._may_list = question.is_probability
 
     def explore(self) -> Exploration:
         climb, atlas = self.climb, self.atlas
@@ -138,7 +153,7 @@ class _Explorer:
         # Far short of the known modes a climb finds only much likelier ones, as probes do.
         if levels * len(climb.scores) < 1.6 * allowance:
             climb.ascend(self.question, allowance, self.rng)
-        if climb.arrived:
+        if climb.arrived and not climb.lucky:
             self.atlas.note_estimate(climb.log_probability)
 
     def _probe(self) -> None:
@@ -160,7 +175,25 @@ class _Explorer:
         # Some calls are left for a descent even if the search for a first hit took all the others.
         reserve = 0.0 if self.atlas.anchors else 0.08 * self.effort
         reserve += min(_SEARCH_END * self.effort - self.question.calls, 0)
-        return self.atlas.search(hits[np.argsort(lengths(hits))], max(self._allowance(), reserve))
+        hits = hits[np.argsort(lengths(hits))]
+        found = self.atlas.search(hits, max(self._allowance(), reserve), self._should_list)
+        if not self._should_list():
+            return found
+        self._may_list = False
+        known = np.vstack([self.probed, self.on_axes, self.climb.hits[:: 2 * CHAIN_LENGTH], hits])
+        probe = partial(probes.inflated_hits, self.question, self.scale, rng=self.rng)
+        search = CutSetSearch(self.question, probe, self.effort, self.rng)
+        try:
+            raise _Listed(search.list_all(known))
+        except NotCorners:
+            return found + self._search(hits)
+        except TooManyCutSets:
+            # Design points would cost more still, so the calls are kept for fits to all the hits.
+            self.atlas.end_with(search.cut_sets().likeliest_corners(_MOST_ADOPTED))
+            return found
+
+    def _should_list(self) -> bool:
+        return self._may_list and self.atlas.is_system
 
     def _test_atlas(self) -> None:
         """Fresh probes, enough to meet each mode several times, until they add nothing."""

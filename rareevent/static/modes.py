@@ -1,6 +1,8 @@
 """How the event comes about: its separate modes, and the inputs that drive it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
@@ -10,6 +12,7 @@ from rareevent.estimate import Estimate
 from rareevent.result import Result
 from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.components import Component
+from rareevent.static.cut_sets import CutSets
 from rareevent.static.mixture import Mixture
 from rareevent.static.question import Question
 from rareevent.static.tail_sample import replicated_mean
@@ -71,9 +74,23 @@ def find_modes(
         (others, group_of(others), lengths(others)),
         (hits.points, labels, lengths(hits.points)),
     ]
+    return _ranked(question, hits, labels, partial(_nearest, candidates))
+
+
+def cut_set_modes(
+    question: Question, hits: Hits, cut_sets: CutSets
+) -> tuple[tuple[FailureMode, ...], Ints]:
+    """As ``find_modes``, with a mode for each cut set."""
+    labels = cut_sets.likeliest(hits.points)
+    return _ranked(question, hits, labels, lambda label: cut_sets.corners([label])[0])
+
+
+def _ranked(
+    question: Question, hits: Hits, labels: Ints, point_of: Callable[[int], Floats]
+) -> tuple[tuple[FailureMode, ...], Ints]:
     totals = np.bincount(labels, hits.weights)
     order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
-    nearest = np.array([_nearest(candidates, group) for group in order])
+    nearest = np.array([point_of(group) for group in order])
     values, normal_scores = question.inputs.values(nearest), question.inputs.normal_scores(nearest)
     modes = tuple(
         FailureMode(

@@ -17,7 +17,7 @@ _LEAST_POINTS = 8
 
 def first_clusters(exploration: Exploration) -> Mixture[Component]:
     """A component for each design point, and clusters for the hits that those leave out."""
-    atlas, climbed = exploration.atlas, exploration.climbed
+    atlas, climbed = exploration.atlas, exploration.climb.hits
     masses = np.exp((atlas.log_masses - atlas.log_masses.max(initial=-np.inf)) / 2)
     found = list(zip(map(Component.beyond, atlas.anchors), masses / masses.sum(), strict=True))
     if atlas.is_continuum and not atlas.has_ridge and not atlas.is_dense:

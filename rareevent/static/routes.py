@@ -14,7 +14,9 @@ from rareevent.static.adaptation import Round, adapt
 from rareevent.static.blend import Blend
 from rareevent.static.climbing import Climb
 from rareevent.static.components import normal_points
+from rareevent.static.cut_sets import CutSets
 from rareevent.static.exploration import Exploration, explore, population_size, seek_threshold
+from rareevent.static.mixture import Mixture, Part
 from rareevent.static.planning import LEAST_EFFORT, Plan
 from rareevent.static.production import REPLICATES, Production, produce
 from rareevent.static.question import Question
@@ -25,6 +27,7 @@ _COMMON = 0.25  # from here on plain sampling is about as good as any
 _TIMING_DRAWS = 16
 _SIZING_DRAWS = 1_024
 _RETRY_FACTOR = 5
+_CUT_SET_VARIANCE = 1.0  # of one draw, relative; at most about this
 _DISAGREEMENT = 4.0  # in the climb's standard errors
 _MISSED = "The proposal misses part of the event that exploration found; raise the budget."
 _NOT_REACHED = (
@@ -36,7 +39,7 @@ Doubt = tuple[Status, str]
 
 @dataclass(frozen=True)
 class Route:
-    """What the pilot decided. With no fitted mixture the final draws are plain."""
+    """What the pilot decided. With no fitted mixture or cut sets the final draws are plain."""
 
     relative_variance: float = math.inf  # of one final draw
     fitted: Blend | None = None
@@ -44,6 +47,12 @@ class Route:
     doubt: Doubt | None = None
     splits: bool = False
     log_bound: float = 0.0  # a limit on the probability that holds whatever else went wrong
+    cut_sets: CutSets | None = None
+
+    def proposal(self) -> Mixture[Part] | None:
+        if self.cut_sets is not None:
+            return self.cut_sets.proposal()
+        return None if self.fitted is None else self.fitted.proposal(with_lower_levels=True)
 
 
 def solve(
@@ -109,6 +118,8 @@ def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> 
     elif question.is_probability and plain.value >= _COMMON:
         return Route(relative_variance=1 / plain.value - 1)
     exploration = explore(question, climb, effort, rng)
+    if isinstance(exploration, CutSets):
+        return Route(_CUT_SET_VARIANCE, cut_sets=exploration, log_bound=log_bound)
     if not exploration.found_hits:
         return Route(exploration=exploration, doubt=(Status.LEVEL_NOT_REACHED, _NOT_REACHED))
     fitted, rounds = adapt(question, exploration, effort, rng)
@@ -164,8 +175,7 @@ def _final_sample(
 ) -> Production:
     if route.splits and route.exploration and fallback.can_split(route.exploration.climb, draws):
         return fallback.split(question, route.exploration.climb, draws, rng)
-    proposal = None if route.fitted is None else route.fitted.proposal(with_lower_levels=True)
-    return produce(question, proposal, draws, rng)
+    return produce(question, route.proposal(), draws, rng)
 
 
 def _judge(estimate: Estimate, production: Production, route: Route) -> Estimate:
