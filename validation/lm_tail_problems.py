@@ -36,7 +36,8 @@ class TailProblem:
     @cached_property
     def law(self) -> dict[float, float]:
         """The probability of each score."""
-        model, law = self.model, defaultdict(float)
+        model = self.model
+        law: dict[float, float] = defaultdict(float)
         texts = [piece.decode() for piece in model.vocabulary.token_bytes]
         # Tokens that are read alike and lead to one state are summed before the next step.
         live, stops = {(0, self.empty): 1.0}, model.is_stop
@@ -135,7 +136,7 @@ _LETTERS = list("abcdefgh")
 _WORDS = [" a", " of", " the", " tree", " forest", "s", "ed", "ing"]
 _SYLLABLES = ["a"] + [f"{x}{y}{z}" for x in "bcdfghjklm" for y in "aeiou" for z in "npqrstvw"]
 
-_COUNT = {"score": count_a, "empty": 0, "read": _read_a}
+_COUNT: dict[str, Any] = {"score": count_a, "empty": 0, "read": _read_a}
 PROBLEMS = {
     problem.name: problem
     for problem in [

@@ -5,6 +5,8 @@ They avoid its conveniences: inputs are unequal, modes lie off the axes, and she
 
 # ruff: noqa: E501
 
+from functools import reduce
+from itertools import combinations
 from math import sqrt
 
 import numpy as np
@@ -13,6 +15,7 @@ from scipy import special, stats
 from rareevent.arrays import Floats
 from validation.static_hard_problems import average_over_normal, directions, exact, normals, tail
 from validation.static_problems import Problem
+from validation.static_system_problems import fault_tree, grid_network
 
 _Q12, _Q25, _Q60, _Q300 = (
     directions(12, 3),
@@ -54,7 +57,16 @@ def _mean_over_chi2(values: Floats, freedom: int) -> float:
     return float(np.trapezoid(values * stats.chi.pdf(_RADII, freedom), _RADII))
 
 
+def _lost_load(name: str, capacities: list[int], rates: Floats, reserve: int) -> Problem:
+    """The units that are out add up to more than the reserve."""
+    outages = [np.r_[1 - rate, np.zeros(size - 1), rate] for size, rate in zip(capacities, rates, strict=True)]  # fmt: skip
+    truth = reduce(np.convolve, outages)[reserve:].sum()
+    return exact(name, list(map(stats.bernoulli, rates)), lambda x: x @ capacities, reserve, truth)
+
+
 _RADII = np.linspace(0, 14, 14_001)
+_CONSECUTIVE = [list(range(first, first + 3)) for first in range(23)]
+_PUMPS = [[a, b] for a, b in combinations(range(15), 2) if a // 5 != b // 5]
 
 # fmt: off
 HELD_OUT_PROBLEMS: list[Problem] = [
@@ -85,5 +97,11 @@ HELD_OUT_PROBLEMS: list[Problem] = [
     exact("weighted_cauchy_20", [stats.cauchy(scale=s) for s in _SCALES], lambda x: np.abs(x.sum(axis=1)), 1e6, 2 * stats.cauchy.sf(1e6 / _SCALES.sum())),
     exact("gamma_sum_12", [stats.gamma(shape / 3) for shape in _SHAPES], lambda x: x.sum(axis=1), 33, stats.gamma.sf(33, _SHAPES.sum() / 3)),
     exact("lognormal_product_20", [stats.lognorm(2 * s) for s in _SCALES], lambda x: x.prod(axis=1), 1e35, tail(35 * np.log(10) / np.linalg.norm(2 * _SCALES))),
+    # Systems.
+    fault_tree("consecutive_3_of_25", np.linspace(2e-3, 9e-3, 25), _CONSECUTIVE),
+    fault_tree("two_of_three_pumps_15", np.geomspace(3e-5, 6e-4, 15), _PUMPS),
+    grid_network("ladder_2_by_6", 2, 6, np.linspace(2e-4, 3e-3, 16)),
+    _lost_load("lost_load_32", [1, 2, 2, 4, 5, 8, 10, 20] * 4, np.linspace(0.01, 0.05, 32), 85),
+    exact("drift_vote_4_of_20", normals(20), lambda x: np.sum(np.abs(x) > 3, axis=1) >= 4, 1, stats.binom.sf(3, 20, 2 * tail(3))),
 ]
 # fmt: on

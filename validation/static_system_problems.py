@@ -4,6 +4,7 @@ The default estimator was developed against these.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 from typing import Any
 
@@ -40,8 +41,8 @@ def system(name: str, inputs: list[Any], cut_sets: CutSets, level: float, flat: 
         margins = np.max([x[:, cut].min(axis=1) for cut in cut_sets], axis=0)
         return margins >= level if flat else margins
 
-    rates = np.array([law.sf(np.nextafter(level, 0)) for law in inputs])
-    return exact(name, inputs, score, 1 if flat else level, cut_set_probability(rates, cut_sets))
+    truth = cut_set_probability(_rates(inputs, level), cut_sets)
+    return exact(name, inputs, score, 1 if flat else level, truth)
 
 
 def fault_tree(name: str, rates: Floats, cut_sets: CutSets) -> Problem:
@@ -71,6 +72,31 @@ def grid_network(name: str, rows: int, columns: int, rates: Floats) -> Problem:
     return exact(name, [stats.bernoulli(rate) for rate in rates], disconnected, 1, truth)
 
 
+def vote(name: str, inputs: list[Any], level: float, needed: int, flat: bool = True) -> Problem:
+    """The system fails when ``needed`` of its parts have reached ``level``."""
+
+    def score(x: Floats) -> Floats | Bools:
+        failed = np.sum(x >= level, axis=1)
+        return failed >= needed if flat else failed
+
+    law = reduce(np.convolve, [np.array([1 - rate, rate]) for rate in _rates(inputs, level)])
+    return exact(name, inputs, score, 1 if flat else needed, np.sum(law[needed:]))
+
+
+def trains(name: str, rates: Floats) -> Problem:
+    """Each row is a train that needs all its parts, and the system fails when every train has."""
+
+    def score(x: Floats) -> Bools:
+        return x.reshape(-1, *rates.shape).max(axis=2).min(axis=1) >= 1
+
+    truth = np.prod(-np.expm1(np.log1p(-rates).sum(axis=1)))
+    return exact(name, [stats.bernoulli(rate) for rate in rates.flat], score, 1, truth)
+
+
+def _rates(inputs: list[Any], level: float) -> Floats:
+    return np.array([law.sf(np.nextafter(level, 0)) for law in inputs])
+
+
 def _shuffled(low: float, high: float, count: int) -> Floats:
     return np.random.default_rng(count).permutation(np.geomspace(low, high, count))
 
@@ -93,4 +119,12 @@ SYSTEM_PROBLEMS: list[Problem] = [
     grid_network("grid_3_by_4", 3, 4, _shuffled(5e-4, 2e-2, 17)),
     system("worn_parts_30", _WEAR, random_cut_sets(30, [3] * 10, 5), 3.0, flat=False),
     system("worn_parts_flat_30", _WEAR, random_cut_sets(30, [3] * 10, 5), 3.0, flat=True),
+    trains("trains_3_of_8", _shuffled(5e-4, 5e-3, 24).reshape(3, 8)),
+    trains("trains_4_of_6", _shuffled(1e-3, 1e-2, 24).reshape(4, 6)),
+    trains("trains_5_of_10", _shuffled(2e-3, 2e-2, 50).reshape(5, 10)),
+    vote("vote_3_of_12", [stats.bernoulli(rate) for rate in _shuffled(5e-4, 5e-3, 12)], 1, 3),
+    vote("vote_6_of_40", [stats.bernoulli(rate) for rate in _shuffled(2e-3, 2e-2, 40)], 1, 6),
+    vote("vote_4_of_100", [stats.bernoulli(rate) for rate in _shuffled(1e-4, 1e-3, 100)], 1, 4),
+    vote("worn_vote_5_of_30", _WEAR, 3.0, 5),
+    vote("worn_count_7_of_30", _WEAR, 3.0, 7, flat=False),
 ]

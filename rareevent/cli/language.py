@@ -40,7 +40,8 @@ def phrase_probability(
 
     groups = [listed] if any_of else [[each] for each in listed]
     counts = [lm.Count(group, whole_words=not substrings) for group in groups]
-    model, answers = ask.load(), {}
+    model = ask.load()
+    answers: Answers = {}
     for counted in counts:
         question = f"P({counted.name} >= {at_least})"
         answers |= ask.each_prompt(
@@ -118,7 +119,8 @@ def watermark(
 
     mark = lm.Watermark(**given(**scheme))
     score = lm.WatermarkScore(mark, skip_first=skip_first, ignore_repeats=ignore_repeats)
-    model, answers = ask.load(), {}
+    model = ask.load()
+    answers: Answers = {}
     for rate, law in {"detection": model.with_law(bias=mark), "false positive": model}.items():
         question = f"{rate} rate at z >= {threshold:g}"
         answers |= ask.each_prompt(question, lm.probability, law, score, threshold, budget=budget)

@@ -55,7 +55,7 @@ def store(rows: Floats, index: int, state: Any) -> None:
         if type(value) is not float:
             if not isinstance(value, _WHOLE):
                 value = as_row(value).item()
-            elif abs(value) > LARGEST_EXACT_INTEGER:
+            elif abs(int(value)) > LARGEST_EXACT_INTEGER:
                 raise ValueError(_TOO_LARGE)
         rows[index, column] = value
 

@@ -61,9 +61,9 @@ def _ratios(results: Any) -> Mapping[str, Any]:
         return results.variance_ratios
     if isinstance(getattr(results, "estimates", None), dict):
         return {name: results.variance_ratio(name) for name in results.estimates}
+    estimates: list[Any] = [results] if isinstance(results, Estimate) else results
     return {
-        each.name: [part.variance_ratio for part in each.per_prompt or [each]]
-        for each in ([results] if isinstance(results, Estimate) else results)
+        each.name: [part.variance_ratio for part in each.per_prompt or [each]] for each in estimates
     }
 
 

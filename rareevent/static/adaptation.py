@@ -12,6 +12,7 @@ from rareevent.arrays import Floats
 from rareevent.static.blend import Blend
 from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.exploration import Exploration
+from rareevent.static.failure_counts import CountTilt
 from rareevent.static.fitting import Cloud, fit_alike, fit_sparingly, fit_within
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.question import Question
@@ -130,6 +131,8 @@ def _with_rivals(
     }
     if cloud.points.shape[1] > 4:
         fitters["alike"] = fit_alike
+    if exploration.unlisted is not None and len(exploration.unlisted.columns):
+        fitters["failed parts"] = partial(CountTilt.fit, parts=exploration.unlisted)
     tilts: dict[str, Part] = {
         name: fit(cloud) for name, fit in fitters.items() if kept is None or name in kept
     }

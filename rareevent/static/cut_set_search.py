@@ -27,6 +27,8 @@ _TRIAL_END, _END = 0.55, 0.88
 _RESERVE = 64  # calls for a final sample, whatever happens
 _EDGE_SLACK = 0.2  # how far beyond its edges a reduced hit may lie
 _EDGE_PRECISION = 0.002
+_STAND_IN_SHARE, _STAND_IN_CALLS = 0.15, 16  # the calls are for each input
+_STAND_IN_REACH = 2.0  # beyond the farthest edge known
 _NEGLIGIBLE_GUESS = 1e-7  # as a share of the known mass
 # The search may end once this many reductions in a row have added only this share.
 _IDLE_REDUCTIONS, _IDLE_SHARE = 36, 2e-4
@@ -85,6 +87,28 @@ class CutSetSearch:
             clean = 0 if self._explain(fresh) else clean + len(fresh)
         return self.cut_sets()
 
+    def with_stand_ins(self) -> CutSets:
+        """What was found, with every further part that can replace one in the first cut set."""
+        question, known = self._question, self.cut_sets()
+        others = np.setdiff1d(np.arange(question.dimension), known.columns)
+        spare = min(_STAND_IN_SHARE * self._effort, question.simulator.remaining - _RESERVE)
+        if not self._found or _STAND_IN_CALLS * len(others) > spare:
+            return known
+        base = known.corners([0])[0]
+        base[known.columns[known.members[0, 0]]] = 0
+        reach = np.abs(known.past_edges).max() + _STAND_IN_REACH
+        columns = np.tile(others, 2)
+        trials = np.tile(base, (len(columns), 1))
+        trials[np.arange(len(columns)), columns] = np.repeat([reach, -reach], len(others))
+        rows = np.flatnonzero(question.hits(trials))[: len(others)]
+        if len(rows):
+            starts = np.tile(base, (len(rows), 1))
+            sound, failed = bisect(question, starts, trials[rows], _EDGE_PRECISION)
+            self._columns += columns[rows].tolist()
+            self._sound += sound[np.arange(len(rows)), columns[rows]].tolist()
+            self._failed += failed[np.arange(len(rows)), columns[rows]].tolist()
+        return self.cut_sets()
+
     def _explain(self, hits: Floats, on_trial: bool = False) -> bool:
         """Add the cut sets of ``hits``; return whether they added mass that matters."""
         hits = hits[np.argsort(lengths(hits), kind="stable")]
@@ -124,7 +148,8 @@ class CutSetSearch:
             raise NotCorners
         self._reductions += len(hits)
         for point in points:
-            self._add(frozenset(self._part(point, column) for column in np.flatnonzero(point)))
+            columns = np.flatnonzero(point).tolist()
+            self._add(frozenset(self._part(point, column) for column in columns))
 
     def _part(self, corner: Floats, column: int) -> int:
         """The part that has failed in this column of a corner, which may be a new one."""
@@ -176,7 +201,7 @@ class CutSetSearch:
             least = self._log_mass() + math.log(_NEGLIGIBLE_GUESS)
             weighty = np.flatnonzero(guessed.log_masses > least)
             members = guessed.members[weighty]
-            self._afford(len(members) + np.count_nonzero(members != NO_PART))
+            self._afford(len(members) + int(np.sum(members != NO_PART)))
             corners = guessed.corners(weighty)
             open_rows = np.flatnonzero(known.counts(corners) == 0)
             rows = open_rows[self._question.hits(corners[open_rows])]

@@ -46,7 +46,8 @@ def probability(
     searches. A defensive Gaussian mixture is fitted to what they find, by rounds of importance
     sampling, and tested against them. It is then frozen, and fresh randomised quasi-Monte Carlo
     draws give the estimate. If no mixture passes, replicated splitting does; a common event gets
-    plain Monte Carlo.
+    plain Monte Carlo. A system whose minimal cut sets can be listed is sampled from that list
+    (Karp and Luby, 1983).
 
     The estimate is unbiased on each route. Its error bar comes from independent replicates, and
     assumes that exploration missed no part of the event that matters.

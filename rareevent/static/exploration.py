@@ -38,6 +38,7 @@ class Exploration:
     span: Floats | None  # a few directions known to matter
     unseen_share: float  # of the event, in modes that the atlas lacks
     stray_share: float  # of the probes' hits
+    unlisted: CutSets | None  # the parts of a system whose cut sets were too many to list
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
 
     @property
@@ -89,6 +90,7 @@ class _Explorer:
         self.probed = self.on_axes = np.empty((0, question.dimension))
         self.scale = 1.0
         self._may_list = question.is_probability
+        self._unlisted: CutSets | None = None
 
     def explore(self) -> Exploration:
         climb, atlas = self.climb, self.atlas
@@ -132,6 +134,7 @@ class _Explorer:
             span=self._span(),
             unseen_share=atlas.unseen_share(self.probed, climb.points),
             stray_share=len(strays) / max(len(self.probed) - atlas.searched, 1),
+            unlisted=self._unlisted,
             strays=_relax_strays(self.question, starts, allowance, self.rng),
         )
 
@@ -189,7 +192,9 @@ class _Explorer:
             return found + self._search(hits)
         except TooManyCutSets:
             # Design points would cost more still, so the calls are kept for fits to all the hits.
-            self.atlas.end_with(search.cut_sets().likeliest_corners(_MOST_ADOPTED))
+            self._unlisted = unlisted = search.with_stand_ins()
+            explained = np.mean(unlisted.counts(known) > 0) if len(unlisted.members) else 0
+            self.atlas.end_with(unlisted.likeliest_corners(int(explained * _MOST_ADOPTED)))
             return found
 
     def _should_list(self) -> bool:

@@ -17,6 +17,7 @@ from rareevent.static.mixture import Mixture
 
 _MOST_DIRECTIONS = LOW_DIMENSION - 1
 _LEAST_VARIANCE = 1e-14
+_THIN_SPREAD = 0.1
 _LEAST_GAIN = 0.08  # in log likelihood for each point, for a split to be worth its time
 
 
@@ -115,7 +116,11 @@ def fit_sparingly(cloud: Cloud, anchor: Floats | None, span: Floats | None = Non
         :, : min(_MOST_DIRECTIONS, dimension - (dimension > LOW_DIMENSION))
     ]
     rotation, spreads = _principal_axes(centred @ directions, cloud)
-    return Component(mean, directions @ rotation, spreads, scales, anchor)
+    axes, units = directions @ rotation, 1.0 if scales is None else scales
+    # Across a thin event the centre is known precisely, and denoising could step right out of it.
+    thin = axes[:, spreads < _THIN_SPREAD]
+    mean += units * (thin @ ((centre - mean) / units @ thin))
+    return Component(mean, axes, spreads, scales, anchor)
 
 
 def fit_within(cloud: Cloud, span: Floats) -> Component:
