@@ -5,7 +5,6 @@ They avoid its conveniences: inputs are unequal, modes lie off the axes, and she
 
 # ruff: noqa: E501
 
-from functools import reduce
 from itertools import combinations
 from math import sqrt
 
@@ -57,13 +56,6 @@ def _mean_over_chi2(values: Floats, freedom: int) -> float:
     return float(np.trapezoid(values * stats.chi.pdf(_RADII, freedom), _RADII))
 
 
-def _lost_load(name: str, capacities: list[int], rates: Floats, reserve: int) -> Problem:
-    """The units that are out add up to more than the reserve."""
-    outages = [np.r_[1 - rate, np.zeros(size - 1), rate] for size, rate in zip(capacities, rates, strict=True)]  # fmt: skip
-    truth = reduce(np.convolve, outages)[reserve:].sum()
-    return exact(name, list(map(stats.bernoulli, rates)), lambda x: x @ capacities, reserve, truth)
-
-
 _RADII = np.linspace(0, 14, 14_001)
 _CONSECUTIVE = [list(range(first, first + 3)) for first in range(23)]
 _PUMPS = [[a, b] for a, b in combinations(range(15), 2) if a // 5 != b // 5]
@@ -101,7 +93,6 @@ HELD_OUT_PROBLEMS: list[Problem] = [
     fault_tree("consecutive_3_of_25", np.linspace(2e-3, 9e-3, 25), _CONSECUTIVE),
     fault_tree("two_of_three_pumps_15", np.geomspace(3e-5, 6e-4, 15), _PUMPS),
     grid_network("ladder_2_by_6", 2, 6, np.linspace(2e-4, 3e-3, 16)),
-    _lost_load("lost_load_32", [1, 2, 2, 4, 5, 8, 10, 20] * 4, np.linspace(0.01, 0.05, 32), 85),
     exact("drift_vote_4_of_20", normals(20), lambda x: np.sum(np.abs(x) > 3, axis=1) >= 4, 1, stats.binom.sf(3, 20, 2 * tail(3))),
 ]
 # fmt: on

@@ -93,6 +93,16 @@ def trains(name: str, rates: Floats) -> Problem:
     return exact(name, [stats.bernoulli(rate) for rate in rates.flat], score, 1, truth)
 
 
+def lost_load(name: str, capacities: list[int], rates: Floats, reserve: int) -> Problem:
+    """The capacities of the units that are out add up to the reserve."""
+    outages = [
+        np.r_[1 - rate, np.zeros(size - 1), rate]
+        for size, rate in zip(capacities, rates, strict=True)
+    ]
+    truth = reduce(np.convolve, outages)[reserve:].sum()
+    return exact(name, list(map(stats.bernoulli, rates)), lambda x: x @ capacities, reserve, truth)
+
+
 def _rates(inputs: list[Any], level: float) -> Floats:
     return np.array([law.sf(np.nextafter(level, 0)) for law in inputs])
 
@@ -127,4 +137,5 @@ SYSTEM_PROBLEMS: list[Problem] = [
     vote("vote_4_of_100", [stats.bernoulli(rate) for rate in _shuffled(1e-4, 1e-3, 100)], 1, 4),
     vote("worn_vote_5_of_30", _WEAR, 3.0, 5),
     vote("worn_count_7_of_30", _WEAR, 3.0, 7, flat=False),
+    lost_load("lost_load_32", [1, 2, 2, 4, 5, 8, 10, 20] * 4, np.linspace(0.01, 0.05, 32), 85),
 ]

@@ -21,10 +21,10 @@ from rareevent.static.tilts import CoordinateTilt, RadialTilt
 from rareevent.weights import LogWeights
 
 _ROUND_SHARE = 0.05
-_ADAPTATION_END = 0.72
+_ADAPTATION_END, _RESCUE_END = 0.72, 0.88
 _MOST_BIRTHS = 4
 _LEAST_HITS = 15
-_GOOD_SECOND_MOMENT = 7.0
+_GOOD_SECOND_MOMENT, _POOR_SECOND_MOMENT = 7.0, 30.0
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,13 @@ class Round:
 
 
 def adapt(
-    question: Question, exploration: Exploration, effort: int, rng: np.random.Generator
+    question: Question,
+    exploration: Exploration,
+    effort: int,
+    rng: np.random.Generator,
+    doubt_of: Callable[[Blend, Round], object],
 ) -> tuple[Blend, list[Round]]:
-    """The fitted blend, and the rounds that led to it."""
+    """The fitted blend, and the rounds that led to it. A doubted fit gets a few more."""
     blend = _first_blend(question, exploration)
     rounds: list[Round] = []
     limit = max(_ADAPTATION_END * effort, question.calls + 0.06 * effort)
@@ -89,6 +93,9 @@ def adapt(
             break
         if last.effective_size < 2 * question.dimension + 20:
             size = min(1.3 * size, 0.1 * effort)
+        is_poor = last.second_moment > _POOR_SECOND_MOMENT
+        if limit - question.calls < size / 2 and is_poor and doubt_of(blend, last):
+            limit = min(question.calls + size, max(limit, _RESCUE_END * effort))
     return blend.without_losers(), rounds
 
 

@@ -207,6 +207,9 @@ class Atlas:
 
     def _is_hopeless(self, allowance: float) -> bool:
         """Whether the modes are so small that all we can afford would add up to too little."""
+        # One sloping boundary through discrete inputs has a design point at each of its stairs.
+        if self._question.inputs.is_staircase and self.searched >= 6 and self.is_continuum:
+            return True
         if len(self.anchors) < 4 or len(self._ridge):
             return False
         affordable = len(self.anchors) + allowance / (

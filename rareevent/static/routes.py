@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -122,9 +123,9 @@ def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> 
         return Route(_CUT_SET_VARIANCE, cut_sets=exploration, log_bound=log_bound)
     if not exploration.found_hits:
         return Route(exploration=exploration, doubt=(Status.LEVEL_NOT_REACHED, _NOT_REACHED))
-    fitted, rounds = adapt(question, exploration, effort, rng)
-    calls = question.simulator.remaining
-    doubt = _audit(question, exploration, fitted, rounds, calls)
+    audit = partial(_audit, question, exploration)
+    fitted, rounds = adapt(question, exploration, effort, rng, audit)
+    calls, doubt = question.simulator.remaining, audit(fitted, rounds[-1])
     # Splitting cannot help if it has missed what importance sampling found.
     splits = (
         doubt is not None
@@ -141,10 +142,10 @@ def _tolerance(climb: Climb) -> float:
 
 
 def _audit(
-    question: Question, exploration: Exploration, fitted: Blend, rounds: list[Round], calls: int
+    question: Question, exploration: Exploration, fitted: Blend, last: Round
 ) -> Doubt | None:
     """Test the mixture against the hits and the estimate that other routes gave."""
-    last = rounds[-1]
+    calls = question.simulator.remaining
     if question.is_probability and _misses_hits(exploration, fitted, last, calls):
         return Status.ROUTES_DISAGREE, _MISSED
     if last.effective_size < 6 or calls / last.second_moment < 4 * LEAST_EFFECTIVE_SIZE:

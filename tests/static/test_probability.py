@@ -78,6 +78,7 @@ def test_the_coverage_count_rejects_a_bias_of_five_percent(monkeypatch):
         ("indicator_rotated_5", 0.02),
         ("count_5_of_30", 0.05),
         ("unequal_losses_40", 0.08),
+        ("lost_load_32", 0.08),
         ("infinite_10", 0.005),
         ("decades_40", 0.005),
         ("student_ratio_10", 0.04),
