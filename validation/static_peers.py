@@ -28,7 +28,8 @@ class Peer:
         self.problem, self.budget, self.calls = problem, budget, 0
         families = [Marginal(law).family or ("", {}) for law in problem.inputs]
         marginals = [_CONVERSIONS[name](**parameters) for name, parameters in families]
-        if all(name == "norm" for name, _ in families):  # the faster class
+        # The faster class, until its dense matrices take over.
+        if problem.dim <= 200 and all(name == "norm" for name, _ in families):
             means, spreads = np.array([each.getParameter() for each in marginals]).T
             self.distribution = ot.Normal(means, spreads)
         else:
