@@ -1,7 +1,8 @@
-"""Path sampling with MBAR and the selected potential, on readability events with known answers.
+"""``lm.histogram`` beside path sampling with MBAR and the selected potential, on readability.
 
-Run as ``python -m lm.path_sampling_baseline``. One run for each tail serves all its events, which
-favours the method. The error is taken against the reference whether or not the run is reliable.
+Run as ``python -m lm.path_sampling_baseline``. Both get the same tail bins and tokens. Errors are
+taken against a large plain sample, whether or not a run calls itself reliable. That sample's own
+variance is in both errors, which pulls the gain towards 1.
 """
 
 import argparse
@@ -9,44 +10,68 @@ import argparse
 import numpy as np
 
 from lm import tail_events
-from rareevent.lm.loading import load
-from rareevent.lm.paths.estimator import path_sampling
-from rareevent.lm.readability import ARI
+from rareevent import lm
+from rareevent.arrays import Floats
+
+_METHODS = {"path sampling": lm.path_sampling, "islands": lm.histogram}
+
+
+def reference() -> tuple[Floats, Floats]:
+    """The edges, and the plain sample's probability below, between and above them."""
+    below = {
+        -event.threshold: event.probability
+        for event in tail_events.EVENTS
+        if event.score is tail_events.minus_ari
+    } | {
+        event.threshold: 1 - event.probability
+        for event in tail_events.EVENTS
+        if event.score is tail_events.ari
+    }
+    edges = sorted(below)
+    return np.array(edges), np.diff([0, *map(below.get, edges), 1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", type=int, default=400_000)
-    parser.add_argument("--chains", type=int)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--runs", type=int, default=8)
+    parser.add_argument("--methods", nargs="+", choices=_METHODS, default=list(_METHODS))
     options = parser.parse_args()
-    model = load(tail_events.MODEL)
-    print(
-        "| Event | Reference | Estimate | Tokens | Relative MSE x tokens | Plain | Run's status |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for sign, score in ((1, tail_events.ari), (-1, tail_events.minus_ari)):
-        events = [event for event in tail_events.EVENTS if event.score is score]
-        histogram = path_sampling(
-            model,
-            tail_events.PROMPT,
-            ARI(),
-            sorted(sign * event.threshold for event in events),
-            max_tokens=tail_events.MAX_TOKENS,
-            budget=options.budget,
-            chains=options.chains,
-            rng=options.seed,
-        )
-        cells = [histogram.below, *histogram.bins, histogram.above][::sign][1:]
-        estimates = np.cumsum([cell.value for cell in cells[::-1]])[::-1]
-        for event, estimate in zip(events, estimates, strict=True):
-            squared_error = (estimate / event.probability - 1) ** 2
-            plain = tail_events.MAX_TOKENS * (1 - event.probability) / event.probability
-            print(
-                f"| {event.name} | {event.probability:.2e} | {estimate:.2e} | {histogram.work:,} "
-                f"| {squared_error * histogram.work:,.0f} | {plain:,.0f} | {histogram.status} |",
-                flush=True,
+    model, (edges, truths) = lm.load(tail_events.MODEL), reference()
+    tails = truths < 0.5
+    names = [
+        f"{low:g} to {high:g}"
+        for low, high in zip([-np.inf, *edges], [*edges, np.inf], strict=True)
+    ]
+    rows = {"Plain sampling": tail_events.MAX_TOKENS * (1 / truths - 1)}
+    for name in options.methods:
+        costs, trusted = [], []
+        for seed in range(options.runs):
+            law = _METHODS[name](
+                model,
+                tail_events.PROMPT,
+                lm.ARI(),
+                edges,
+                max_tokens=tail_events.MAX_TOKENS,
+                budget=options.budget,
+                rng=seed,
             )
+            cells = [law.below, *law.bins, law.above]
+            ratios = np.array([cell.value for cell in cells]) / truths
+            costs.append((ratios - 1) ** 2 * law.work)
+            trusted.append([cell.reliable for cell in cells])
+            print(
+                name, seed, ratios[tails].round(2), f"{law.work:,} tokens", law.status, flush=True
+            )
+        rows[name] = np.mean(costs, axis=0)
+        print(f"{name}: {np.mean(np.array(trusted)[:, tails]):.0%} of the tail bins were reliable")
+    print("\n| Relative MSE x tokens |", " | ".join(np.array(names)[tails]), "|")
+    print("|---" * (tails.sum() + 1) + "|")
+    for name, row in rows.items():
+        print(f"| {name} |", " | ".join(f"{cost:,.0f}" for cost in row[tails]), "|")
+    if set(_METHODS) <= set(rows):
+        gains = (rows["path sampling"] / rows["islands"])[tails]
+        print(f"\nMedian gain over path sampling: {np.median(gains):.1f}")
 
 
 if __name__ == "__main__":
