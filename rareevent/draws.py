@@ -23,6 +23,10 @@ def standard_normals(count: int, rng: np.random.Generator) -> Floats:
     return _normals(count, rng.random(3))
 
 
+def normal_points(count: int, dimension: int, rng: np.random.Generator) -> Floats:
+    return standard_normals(count * dimension, rng).reshape(count, dimension)
+
+
 @register_jitable
 def standard_exponentials(count: int, rng: np.random.Generator) -> Floats:
     """``count`` independent exponential draws of mean 1."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rareevent.arrays import Floats
+from rareevent.draws import standard_normals
 
 
 def next_level(scores: Floats, survivors: int, threshold: float) -> float:
@@ -20,4 +21,7 @@ def next_level(scores: Floats, survivors: int, threshold: float) -> float:
 
 def crank_nicolson(points: Floats, step_size: float | Floats, rng: np.random.Generator) -> Floats:
     """Proposals that are reversible for the standard normal law, for a step size in (0, 1]."""
-    return np.sqrt(1 - step_size**2) * points + step_size * rng.standard_normal(points.shape)
+    proposals = standard_normals(points.size, rng).reshape(points.shape)
+    proposals *= step_size
+    proposals += np.sqrt(1 - step_size**2) * points
+    return proposals

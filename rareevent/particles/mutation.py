@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import check_callable
 from rareevent.arrays import Floats
+from rareevent.draws import normal_points
 from rareevent.particles.loop import States
 from rareevent.particles.model import Sampler
 from rareevent.particles.moves import CrankNicolson, Metropolis, Move
@@ -100,9 +101,7 @@ def as_space(
         raise KernelUnavailableError("No kernel was given; pass a move or a function.")
     if isinstance(kernel, CrankNicolson):
         dimension, to_values = _normal_space(None if is_sampler else inputs)
-        return Space(
-            lambda n, rng: rng.standard_normal((n, dimension)), to_values, evaluator, kernel
-        )
+        return Space(lambda n, rng: normal_points(n, dimension, rng), to_values, evaluator, kernel)
     law = None if is_sampler else as_law("inputs", inputs)
     if isinstance(kernel, Metropolis) and kernel.log_density is None:
         if law is None:

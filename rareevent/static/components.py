@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from rareevent.arrays import Floats
-from rareevent.draws import standard_normals
+from rareevent.draws import normal_points
 from rareevent.static.marginals import Marginal
 from rareevent.static.quantile_maps import QuantileMap
 
@@ -119,10 +119,6 @@ class Component:
             return self.basis, self.spreads
         completed = np.linalg.qr(np.hstack([self.basis, np.eye(dimension)]))[0]
         return completed, np.append(self.spreads, np.ones(dimension - directions))
-
-
-def normal_points(count: int, dimension: int, rng: np.random.Generator) -> Floats:
-    return standard_normals(count * dimension, rng).reshape(count, dimension)
 
 
 @cache

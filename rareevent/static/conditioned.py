@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from rareevent.arrays import Floats
+from rareevent.draws import normal_points
 from rareevent.resampling import resample
 from rareevent.static.conversions import as_law, normal_range
 from rareevent.static.gaussians import Gaussian
@@ -40,7 +41,7 @@ class Conditioned(Law):
             return region.points[rng.permutation(resample(masses, count, rng, "multinomial"))]
         if isinstance(region, HalfSpace):
             gaussian, direction, distance = _standardised(base, region)
-            points = rng.standard_normal((count, self.dimension))
+            points = normal_points(count, self.dimension, rng)
             along = stats.truncnorm.ppf(rng.random(count), distance, np.inf)
             return gaussian.from_normal(points + np.outer(along - points @ direction, direction))
         assert isinstance(region, Box)

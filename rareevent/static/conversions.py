@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from rareevent.arrays import Floats
+from rareevent.draws import normal_points
 from rareevent.static.copulas import GaussianCopula, StudentCopula, as_copula
 from rareevent.static.gaussians import Gaussian
 from rareevent.static.inputs import Inputs
@@ -92,7 +93,7 @@ class _Dependent(Law):
         return self._apart.dimension
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._inputs.values(rng.standard_normal((count, self._inputs.dimension)))
+        return self._inputs.values(normal_points(count, self._inputs.dimension, rng))
 
     def log_density(self, values: Floats) -> Floats:
         copula, log_density = self._copula, self._apart.log_density(values)

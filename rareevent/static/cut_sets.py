@@ -12,7 +12,8 @@ from numba import njit
 from scipy import special
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.components import Component, normal_points
+from rareevent.draws import normal_points
+from rareevent.static.components import Component
 from rareevent.static.mixture import Mixture, Part
 from rareevent.weights import LogWeights
 

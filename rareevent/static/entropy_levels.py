@@ -102,7 +102,7 @@ def _climb(
     proposal, calls, stalls = start, 0, 0
     levels: list[float] = []
     for _ in range(max_levels):
-        draws = event.draw_all(run, proposal, count)
+        draws = event.draw_all(run, proposal, count, kept_share=2 * elites / count)
         scores = draws["scores"]
         calls += len(scores)
         if len(scores) < 2:
@@ -111,9 +111,9 @@ def _climb(
         # Where the best scores are tied, they are the elite.
         level = min(level, float(scores.max()))
         stalls = stalls + 1 if level <= max(levels, default=-math.inf) else 0
-        elite = scores >= level
+        elite = (scores >= level) & draws["kept"]
         weights = LogWeights(draws["log_weights"][elite]).normalized
-        proposal = start.fit(draws["values"][elite], weights, run.generator())
+        proposal = start.fit(draws["values"][elite[draws["kept"]]], weights, run.generator())
         levels.append(level)
         # A fit to a handful of hits is worth repeating.
         if stalls >= _MOST_STALLS or (level >= event.threshold and 2 * elite.sum() >= elites):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.components import normal_points
+from rareevent.draws import normal_points
 from rareevent.static.cut_sets import CutSets
 from rareevent.static.fitting import Cloud
 

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.draws import normal_points
 from rareevent.static.climbing import CHAIN_LENGTH, Climb, move
-from rareevent.static.components import normal_points
 from rareevent.static.production import Production
 from rareevent.static.question import Question
 from rareevent.static.tail_sample import TailSample

@@ -12,11 +12,13 @@ from scipy import linalg, special, stats
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Floats
+from rareevent.draws import normal_points
 from rareevent.static.laws import Family, MeanAndCovariance
 from rareevent.static.marginals import Marginal
 from rareevent.static.supports import Support
 
 _FITTING_ROUNDS = 8
+_EDGE_MARGIN = 1.05  # the widest direction of pure noise itself varies
 _EVEN_SHARE = 0.1  # of a fitted mixture's weight, so that no mode is starved
 
 
@@ -53,15 +55,25 @@ class Gaussian(Family):
     def dimension(self) -> int:
         return len(self.mean)
 
+    @cached_property
+    def _scales(self) -> Floats | None:
+        """The standard deviations, if there are no correlations."""
+        diagonal = np.count_nonzero(self.covariance) == self.dimension
+        return np.sqrt(np.diag(self.covariance)) if diagonal else None
+
     def from_normal(self, points: Floats) -> Floats:
-        return self.mean + points @ self._factor.T
+        values = points @ self._factor.T if self._scales is None else points * self._scales
+        values += self.mean
+        return values
 
     def to_normal(self, values: Floats) -> Floats:
+        if self._scales is not None:
+            return (values - self.mean) / self._scales
         centred = (values - self.mean).T
         return linalg.solve_triangular(self._factor, centred, lower=True, check_finite=False).T
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.from_normal(rng.standard_normal((count, self.dimension)))
+        return self.from_normal(normal_points(count, self.dimension, rng))
 
     def log_density(self, values: Floats) -> Floats:
         points = self.to_normal(values)
@@ -76,17 +88,17 @@ class Gaussian(Family):
         """
         points = self.to_normal(values)
         centre = weights @ points
-        deviations = points - centre
-        variances, axes = np.linalg.eigh(deviations.T @ (weights[:, None] * deviations))
+        deviations = (points - centre) * np.sqrt(weights)[:, None]
+        variances, axes = np.linalg.eigh(deviations.T @ deviations)
         noise_edge = (1 + math.sqrt(self.dimension * float(weights @ weights))) ** 2
-        root = self._factor @ axes * np.sqrt(np.where(variances > noise_edge, variances, 1.0))
-        return Gaussian(self.from_normal(centre), root @ root.T)
+        wide = variances > _EDGE_MARGIN * noise_edge
+        growth = self._factor @ axes[:, wide] * np.sqrt(variances[wide] - 1)
+        return Gaussian(self.from_normal(centre), self.covariance + growth @ growth.T)
 
     def marginals(self) -> list[Marginal] | None:
-        if np.count_nonzero(self.covariance) > self.dimension:
+        if self._scales is None:
             return None
-        pairs = zip(self.mean, np.sqrt(np.diag(self.covariance)), strict=True)
-        return [Marginal(stats.norm(*pair)) for pair in pairs]
+        return [Marginal(stats.norm(*pair)) for pair in zip(self.mean, self._scales, strict=True)]
 
     def gaussians(self) -> list[MeanAndCovariance]:
         return [(self.mean, self.covariance)]
@@ -126,7 +138,7 @@ class GaussianMixture(Family):
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         labels = rng.choice(len(self.components), size=count, p=self.weights)
-        values = rng.standard_normal((count, self.dimension))
+        values = normal_points(count, self.dimension, rng)
         for label, component in enumerate(self.components):
             values[labels == label] = component.from_normal(values[labels == label])
         return values

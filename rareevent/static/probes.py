@@ -3,6 +3,7 @@
 import numpy as np
 
 from rareevent.arrays import Floats
+from rareevent.draws import normal_points
 from rareevent.static.boundary import unit_rows
 from rareevent.static.question import Question
 
@@ -17,7 +18,7 @@ def inflated_hits(question: Question, scale: float, count: int, rng: np.random.G
     An eighth of the draws instead shift all inputs together, for events that need most of them.
     """
     scales = 1 + (scale - 1) * rng.uniform(0.6, 1.2, (count, 1))
-    points = rng.standard_normal((count, question.dimension))
+    points = normal_points(count, question.dimension, rng)
     together = count // 8
     points[together:] *= scales[together:]
     points[:together] += rng.standard_normal((together, 1)) * (scales[:together] - 1)
@@ -43,7 +44,7 @@ def find_scale(
 
 def shell_hits(question: Question, radius: float, count: int, rng: np.random.Generator) -> Floats:
     """The hits among points about as far out as a known mode, where a small rival would matter."""
-    points = unit_rows(rng.standard_normal((count, question.dimension)))
+    points = unit_rows(normal_points(count, question.dimension, rng))
     points *= rng.uniform(0.7 * radius, radius + 1.2, (count, 1))
     return points[question.hits(points)]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.components import normal_points
+from rareevent.draws import normal_points
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.question import Question
 from rareevent.static.simulator import failure_at

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from rareevent.draws import normal_points
 from rareevent.estimate import Estimate
 from rareevent.run import Run
 from rareevent.static import fallback
 from rareevent.static.adaptation import Round, adapt
 from rareevent.static.blend import Blend
 from rareevent.static.climbing import Climb
-from rareevent.static.components import normal_points
 from rareevent.static.cut_sets import CutSets
 from rareevent.static.exploration import Exploration, explore, population_size, seek_threshold
 from rareevent.static.mixture import Mixture, Part

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import special, stats
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.components import chi_square_map, normal_points
+from rareevent.draws import normal_points
+from rareevent.static.components import chi_square_map
 from rareevent.static.fitting import Cloud, denoise
 from rareevent.static.marginals import Marginal
 

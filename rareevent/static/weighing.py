@@ -11,6 +11,7 @@ from rareevent.static.laws import Law
 from rareevent.static.simulator import Evaluator
 
 _NUMBERS_IN_A_BATCH = 2**19
+_LEAST_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,25 @@ class Exceedance:
             wanted = self.inputs.log_density(values)
             return np.where(wanted == -np.inf, -np.inf, wanted - proposal.log_density(values))
 
-    def draw_all(self, run: Run, proposal: Law, count: int) -> dict[str, Floats]:
-        """``draw``, spread over the run's workers."""
-        tasks = [(proposal, size, run.generator()) for size in self.batch_sizes(count)]
-        batches = run.map(self.draw, tasks, work=lambda batch: len(batch["scores"]))
+    def draw_all(
+        self, run: Run, proposal: Law, count: int, kept_share: float = 1.0
+    ) -> dict[str, Any]:
+        """``draw``, spread over the run's workers.
+
+        ``values`` has only the rows marked in ``kept``: the hits, and the ``kept_share`` of each
+        batch that scores highest.
+        """
+        tasks = [(proposal, size, kept_share, run.generator()) for size in self.batch_sizes(count)]
+        batches = run.map(self._draw_best, tasks, work=lambda batch: len(batch["scores"]))
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def _draw_best(
+        self, proposal: Law, count: int, share: float, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        batch = self.draw(proposal, count, rng)
+        best = np.sort(batch["scores"])[-max(int(share * count), _LEAST_KEPT) :]
+        kept = batch["scores"] >= best.min(initial=self.threshold)
+        return batch | {"values": batch["values"][kept], "kept": kept}
 
     def batch_sizes(self, count: int) -> list[int]:
         """Batches small enough for memory, and enough of them to share among workers."""
