@@ -100,7 +100,9 @@ def test_modes_have_their_points_and_shares(score, dimension):
     assert covers(major.share, NORMAL.sf(4) / (NORMAL.sf(4) + NORMAL.sf(4.3)), 0.9999)
     np.testing.assert_allclose(major.point, 4 * np.eye(dimension)[0], atol=0.25)
     np.testing.assert_allclose(minor.point, -4.3 * np.eye(dimension)[1], atol=0.25)
-    assert np.mean((run.samples.points[:, 0] >= 4) == (run.samples.modes == 0)) > 0.99
+    # A sample beyond both planes may go to either mode.
+    first, second = run.samples.points[:, :2].T
+    assert np.mean(np.where(run.samples.modes == 0, first >= 4, second <= -4.3)) > 0.999
 
 
 def test_importance_sees_an_input_that_acts_both_ways_among_many_idle_ones():
