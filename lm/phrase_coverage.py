@@ -9,12 +9,10 @@ import math
 
 import numpy as np
 
+from lm.tail_events import MAX_TOKENS, MODEL, PHRASE_HITS, PROMPT, SAMPLES
 from rareevent import lm
 from rareevent.lm.phrases.mention import phrase_probability
 
-PROMPT = "Once upon a time, in a big forest, there lived a"
-MAX_TOKENS, REFERENCE_SAMPLES = 32, 602_112
-HITS = {"the United States": 2498, "in the middle of": 407, "the king": 262}
 RARE = "quantum mechanics is"
 
 
@@ -23,10 +21,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=6)
     parser.add_argument("--budget", type=int, default=12_000)
     options = parser.parse_args()
-    model = lm.load("EleutherAI/pythia-14m")
+    model = lm.load(MODEL)
     print("| Phrase | Reference | Mean | Error of a run | Reported | Covered | Gain over plain |")
     print("|---|---|---|---|---|---|---|")
-    for number, phrase in enumerate([*HITS, RARE]):
+    for number, phrase in enumerate([*PHRASE_HITS, RARE]):
         runs = [
             phrase_probability(
                 model,
@@ -41,9 +39,9 @@ def main() -> None:
         values = np.array([run.value for run in runs])
         mean, spread = values.mean(), values.std(ddof=1)
         references, slack, label = (values.sum() - values) / (len(runs) - 1), 0.0, "none"
-        if phrase in HITS:
-            references = np.full(len(runs), HITS[phrase] / REFERENCE_SAMPLES)
-            slack = math.sqrt(HITS[phrase]) / REFERENCE_SAMPLES
+        if phrase in PHRASE_HITS:
+            references = np.full(len(runs), PHRASE_HITS[phrase] / SAMPLES)
+            slack = math.sqrt(PHRASE_HITS[phrase]) / SAMPLES
             label = f"{references[0]:.3g} +- {slack / references[0]:.0%}"
         # The reference's own error widens each interval, in quadrature.
         lows, highs = np.array([run.confidence_interval() for run in runs]).T

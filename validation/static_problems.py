@@ -224,5 +224,3 @@ PROBLEMS: list[Problem] = [
             1.713972e-07, 0.0, "first passage of a walk with drift -0.5; recursive quadrature"),
 ]
 # fmt: on
-
-BY_NAME = {problem.name: problem for problem in PROBLEMS}
