@@ -64,7 +64,7 @@ def adapt(
     limit = max(_ADAPTATION_END * effort, question.calls + 0.06 * effort)
     size = max(_ROUND_SHARE * effort, min(max(200, 8 * len(blend.clusters)), 0.08 * effort))
     while (draws := int(min(size, limit - question.calls))) >= size / 2 or not rounds:
-        last = _sample(question, _pilot_proposal(blend), draws, rng)
+        last = sample_round(question, _pilot_proposal(blend), draws, rng)
         rounds.append(last)
         if not len(last.points):
             blend = dataclasses.replace(blend, clusters=blend.twins)
@@ -89,7 +89,7 @@ def adapt(
             blend = dataclasses.replace(
                 blend, clusters=Mixture(blend.clusters.components + newborn, shares)
             )
-        elif _has_settled(rounds, question.calls / effort):
+        elif _has_settled(rounds, question.calls / (question.calls + question.simulator.remaining)):
             break
         if last.effective_size < 2 * question.dimension + 20:
             size = min(1.3 * size, 0.1 * effort)
@@ -133,7 +133,7 @@ def _with_rivals(
 ) -> Blend:
     """Fit the rivals to all the hits: the tilts named in ``kept``, or every one."""
     fitters: dict[str, Callable[[Cloud], Part]] = {
-        "coordinates": partial(CoordinateTilt.fit, step_edges=question.inputs.step_edges),
+        "coordinates": partial(CoordinateTilt.fit, step_edges=question.step_edges),
         "radius": RadialTilt.fit,
     }
     if cloud.points.shape[1] > 4:
@@ -159,7 +159,7 @@ def _pilot_proposal(blend: Blend) -> Mixture[Part]:
     return blend.proposal()
 
 
-def _sample(
+def sample_round(
     question: Question, proposal: Mixture[Part], draws: int, rng: np.random.Generator
 ) -> Round:
     parts = []

@@ -55,9 +55,8 @@ class Atlas:
             return None
         _, sizes, directions = np.linalg.svd(self._ridge, full_matrices=False)
         rank = int(np.sum(sizes > 0.05 * sizes[0]))
-        return (
-            directions[:rank].T if rank < min(len(self._ridge), self._question.dimension) else None
-        )
+        is_few = rank < min(len(self._ridge), self._question.dimension, LOW_DIMENSION)
+        return directions[:rank].T if is_few else None
 
     @property
     def span(self) -> Floats | None:
@@ -208,7 +207,7 @@ class Atlas:
     def _is_hopeless(self, allowance: float) -> bool:
         """Whether the modes are so small that all we can afford would add up to too little."""
         # One sloping boundary through discrete inputs has a design point at each of its stairs.
-        if self._question.inputs.is_staircase and self.searched >= 6 and self.is_continuum:
+        if self._question.is_staircase and self.searched >= 6 and self.is_continuum:
             return True
         if len(self.anchors) < 4 or len(self._ridge):
             return False

@@ -29,6 +29,7 @@ _EDGE_SLACK = 0.2  # how far beyond its edges a reduced hit may lie
 _EDGE_PRECISION = 0.002
 _STAND_IN_SHARE, _STAND_IN_CALLS = 0.15, 16  # the calls are for each input
 _STAND_IN_REACH = 2.0  # beyond the farthest edge known
+_LARGE_VOTE, _VOTE_TESTS, _VOTE_TEST_SHARE = 500, 8, 0.03  # cut sets, calls, and of the effort
 _NEGLIGIBLE_GUESS = 1e-7  # as a share of the known mass
 # The search may end once this many reductions in a row have added only this share.
 _IDLE_REDUCTIONS, _IDLE_SHARE = 36, 2e-4
@@ -79,6 +80,9 @@ class CutSetSearch:
 
     def list_all(self, hits: Floats) -> CutSets:
         """All the cut sets that matter, starting from those of ``hits``; or an error above."""
+        self._reduce(hits[[lengths(hits).argmin()]])
+        if self._is_large_vote():
+            raise TooManyCutSets
         self._explain(hits, on_trial=True)
         # Fresh hits must add nothing, in numbers that meet a few times each cut set not guessed.
         clean = 0
@@ -89,25 +93,46 @@ class CutSetSearch:
 
     def with_stand_ins(self) -> CutSets:
         """What was found, with every further part that can replace one in the first cut set."""
-        question, known = self._question, self.cut_sets()
-        others = np.setdiff1d(np.arange(question.dimension), known.columns)
+        question = self._question
         spare = min(_STAND_IN_SHARE * self._effort, question.simulator.remaining - _RESERVE)
-        if not self._found or _STAND_IN_CALLS * len(others) > spare:
-            return known
+        if self._found and _STAND_IN_CALLS * (question.dimension - len(set(self._columns))) < spare:
+            base, columns, values = self._replacements([1.0, -1.0])
+            starts = np.tile(base, (len(columns), 1))
+            ends = starts + values[:, None] * np.eye(question.dimension)[columns]
+            sound, failed = bisect(question, starts, ends, _EDGE_PRECISION)
+            self._columns += columns.tolist()
+            self._sound += sound[np.arange(len(columns)), columns].tolist()
+            self._failed += failed[np.arange(len(columns)), columns].tolist()
+        return self.cut_sets()
+
+    def _replacements(self, signs: list[float]) -> tuple[Floats, Ints, Floats]:
+        """The first corner less one part, and the new columns and values that make it a hit."""
+        known, dimension = self.cut_sets(), self._question.dimension
         base = known.corners([0])[0]
         base[known.columns[known.members[0, 0]]] = 0
+        others = np.setdiff1d(np.arange(dimension), known.columns)
         reach = np.abs(known.past_edges).max() + _STAND_IN_REACH
-        columns = np.tile(others, 2)
+        columns, values = np.tile(others, len(signs)), reach * np.repeat(signs, len(others))
         trials = np.tile(base, (len(columns), 1))
-        trials[np.arange(len(columns)), columns] = np.repeat([reach, -reach], len(others))
-        rows = np.flatnonzero(question.hits(trials))[: len(others)]
-        if len(rows):
-            starts = np.tile(base, (len(rows), 1))
-            sound, failed = bisect(question, starts, trials[rows], _EDGE_PRECISION)
-            self._columns += columns[rows].tolist()
-            self._sound += sound[np.arange(len(rows)), columns[rows]].tolist()
-            self._failed += failed[np.arange(len(rows)), columns[rows]].tolist()
-        return self.cut_sets()
+        trials[np.arange(len(columns)), columns] = values
+        rows = np.flatnonzero(self._question.hits(trials))[: len(others)]
+        return base, columns[rows], values[rows]
+
+    def _is_large_vote(self) -> bool:
+        """Whether any parts will do, if they are as many as in the first cut set."""
+        question, size = self._question, len(self._found[0])
+        if math.comb(question.dimension, size) < _LARGE_VOTE:
+            return False
+        if question.dimension > _VOTE_TEST_SHARE * self._effort:
+            return False
+        _, columns, values = self._replacements([np.sign(self._failed[0])])
+        columns = np.append(columns, np.unique(self._columns))
+        if not len(values) or math.comb(len(columns), size) < _LARGE_VOTE:
+            return False
+        trials = np.zeros((_VOTE_TESTS, question.dimension))
+        for trial in trials:
+            trial[self._rng.choice(columns, size, replace=False)] = values[0]
+        return bool(question.hits(trials).all())
 
     def _explain(self, hits: Floats, on_trial: bool = False) -> bool:
         """Add the cut sets of ``hits``; return whether they added mass that matters."""

@@ -12,7 +12,14 @@ from rareevent.static.components import Component
 from rareevent.static.fitting import Cloud, fit_clusters
 from rareevent.static.inputs import Inputs
 from rareevent.static.mixture import Mixture
-from rareevent.static.modes import FailureMode, Hits, cut_set_modes, find_modes, input_importance
+from rareevent.static.modes import (
+    FailureMode,
+    Hits,
+    cut_set_modes,
+    find_modes,
+    group_modes,
+    input_importance,
+)
 from rareevent.static.planning import Plan
 from rareevent.static.production import Production
 from rareevent.static.question import Question, Target
@@ -102,7 +109,7 @@ def probability(
 def _clusters_of(hits: Hits, route: Route) -> Mixture[Component]:
     """The proposal's own clusters, where they describe the event."""
     blend = route.fitted
-    if blend is None or route.exploration is None or route.splits:
+    if blend is None or route.exploration is None or route.splitting:
         cloud = Cloud.tempered(hits.points[:2000], np.log(hits.weights[:2000] + 1e-300), 0.2)
         return Mixture(*zip(*fit_clusters(cloud, None, 16), strict=True))
     atlas = route.exploration.atlas
@@ -130,11 +137,13 @@ def _describe_event(
     if len(rows):
         weights = LogWeights(sample.log_weights[rows]).normalized
         hits = Hits(points, weights, sample.replicates[rows], sample.replicate_count)
-        if route.cut_sets is None:
+        if route.cut_sets is not None:
+            modes, labels = cut_set_modes(question, hits, route.cut_sets)
+        elif route.groups is not None:
+            modes, labels = group_modes(question, hits, route.groups)
+        else:
             known = points[:0] if route.exploration is None else route.exploration.atlas.points
             modes, labels = find_modes(question, hits, _clusters_of(hits, route), known)
-        else:
-            modes, labels = cut_set_modes(question, hits, route.cut_sets)
         shares = input_importance(question.inputs.normal_scores(points), hits)
         importance = dict(zip(question.inputs.names, shares, strict=True))
     if not estimate.reliable:

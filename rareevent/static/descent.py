@@ -40,7 +40,7 @@ def find_design_points(
     remaining = ~search.abandoned
     remaining[rows[found]] = search.flat[rows[found]] = False
     search.limit = limit
-    if not question.inputs.is_staircase:  # which has no normal
+    if not question.is_staircase:  # which has no normal
         search.by_feelers()
     # In few dimensions any boundary point is a fair start for a component.
     remaining &= search.settled | (question.dimension <= LOW_DIMENSION // 2)

@@ -1,12 +1,12 @@
 """Finding every part of the event that matters, by routes that fail in different ways."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Floats, Ints
 from rareevent.static import probes
 from rareevent.static.atlas import Atlas
 from rareevent.static.boundary import lengths
@@ -15,6 +15,7 @@ from rareevent.static.components import LOW_DIMENSION
 from rareevent.static.cut_set_search import CutSetSearch, NotCorners, TooManyCutSets
 from rareevent.static.cut_sets import CutSets
 from rareevent.static.gradients import gradient_normals
+from rareevent.static.group_search import GroupSearch, NotGroups
 from rareevent.static.question import Question
 
 # Shares of the effort, which is the budget unless that is far more than a fit can use.
@@ -63,22 +64,23 @@ def population_size(effort: int) -> int:
 
 def explore(
     question: Question, climb: Climb, effort: int, rng: np.random.Generator
-) -> Exploration | CutSets:
+) -> Exploration | CutSets | list[Ints]:
     """Climb from a plain sample, probe blindly, and descend from the hits to design points.
 
-    If those turn out to be a system's cut sets, and all can be listed, that list is the result.
+    If those turn out to be a system's cut sets, and all can be listed, that list is the result. So
+    are the columns of each group, if the event is a union of groups that design points fit badly.
     """
     try:
         return _Explorer(question, climb, effort, rng).explore()
     except _Listed as listed:
-        return listed.cut_sets
+        return listed.members
 
 
 @dataclass
 class _Listed(Exception):
-    """Ends exploration from whichever of its searches came upon the cut sets."""
+    """Ends exploration from whichever of its searches came upon cut sets or groups."""
 
-    cut_sets: CutSets
+    members: CutSets | list[Ints]
 
 
 class _Explorer:
@@ -90,6 +92,7 @@ class _Explorer:
         self.probed = self.on_axes = np.empty((0, question.dimension))
         self.scale = 1.0
         self._may_list = question.is_probability
+        self._may_group = question.is_probability and question.is_whole and self.atlas.usable
         self._unlisted: CutSets | None = None
 
     def explore(self) -> Exploration:
@@ -103,6 +106,8 @@ class _Explorer:
             self._search(climb.points)
         self._search(self.probed)
         self._search(self.on_axes)
+        if atlas.exhausted or 2 * atlas.explains(self.probed).sum() <= len(self.probed):
+            self._list_groups()
         self._test_atlas()
         if not len(self.probed):
             self.probed = self.on_axes
@@ -172,20 +177,23 @@ class _Explorer:
 
     def _fresh_hits(self, least_draws: float) -> Floats:
         count = int(min(max(_PROBE_SHARE * self.effort, least_draws), self._allowance()))
-        return probes.inflated_hits(self.question, self.scale, count, self.rng)
+        return self._probe_hits(count)
 
     def _search(self, hits: Floats) -> int:
         # Some calls are left for a descent even if the search for a first hit took all the others.
         reserve = 0.0 if self.atlas.anchors else 0.08 * self.effort
         reserve += min(_SEARCH_END * self.effort - self.question.calls, 0)
         hits = hits[np.argsort(lengths(hits))]
-        found = self.atlas.search(hits, max(self._allowance(), reserve), self._should_list)
-        if not self._should_list():
+        found = self.atlas.search(hits, max(self._allowance(), reserve), self._should_pause)
+        if self._may_group and self.atlas.has_ridge:
+            self._list_groups()
+            return found + self._search(hits)
+        if not (self._may_list and self.atlas.is_system):
             return found
+        self._list_groups(only_votes=True)
         self._may_list = False
-        known = np.vstack([self.probed, self.on_axes, self.climb.hits[:: 2 * CHAIN_LENGTH], hits])
-        probe = partial(probes.inflated_hits, self.question, self.scale, rng=self.rng)
-        search = CutSetSearch(self.question, probe, self.effort, self.rng)
+        known = np.vstack([self._known_hits(), hits])
+        search = CutSetSearch(self.question, self._probe_hits, self.effort, self.rng)
         try:
             raise _Listed(search.list_all(known))
         except NotCorners:
@@ -197,8 +205,22 @@ class _Explorer:
             self.atlas.end_with(unlisted.likeliest_corners(int(explained * _MOST_ADOPTED)))
             return found
 
-    def _should_list(self) -> bool:
-        return self._may_list and self.atlas.is_system
+    def _should_pause(self) -> bool:
+        atlas = self.atlas
+        return (self._may_list and atlas.is_system) or (self._may_group and atlas.has_ridge)
+
+    def _list_groups(self, only_votes: bool = False) -> None:
+        if self._may_group:
+            self._may_group = False
+            search = GroupSearch(self.question, self._probe_hits, self.effort, self.rng)
+            with suppress(NotGroups):
+                raise _Listed(search.list_all(self._known_hits(), only_votes=only_votes))
+
+    def _known_hits(self) -> Floats:
+        return np.vstack([self.probed, self.on_axes, self.climb.hits[:: 2 * CHAIN_LENGTH]])
+
+    def _probe_hits(self, count: int) -> Floats:
+        return probes.inflated_hits(self.question, self.scale, count, self.rng)
 
     def _test_atlas(self) -> None:
         """Fresh probes, enough to meet each mode several times, until they add nothing."""

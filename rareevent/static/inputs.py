@@ -62,10 +62,6 @@ class Inputs:
         edges = self._quantile_map.step_edges()
         return {column: each for column, each in edges.items() if column not in joined}
 
-    @property
-    def is_staircase(self) -> bool:
-        return 2 * len(self.step_edges) >= self.dimension
-
     def normal_scores(self, points: Floats) -> Floats:
         """Each input's own standard normal score, dependence included."""
         if self.independent:

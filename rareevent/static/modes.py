@@ -13,6 +13,7 @@ from rareevent.result import Result
 from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.components import Component
 from rareevent.static.cut_sets import CutSets
+from rareevent.static.groups import Group
 from rareevent.static.mixture import Mixture
 from rareevent.static.question import Question
 from rareevent.static.tail_sample import replicated_mean
@@ -83,6 +84,21 @@ def cut_set_modes(
     """As ``find_modes``, with a mode for each cut set."""
     labels = cut_sets.likeliest(hits.points)
     return _ranked(question, hits, labels, lambda label: cut_sets.corners([label])[0])
+
+
+def group_modes(
+    question: Question, hits: Hits, groups: Mixture[Group]
+) -> tuple[tuple[FailureMode, ...], Ints]:
+    """As ``find_modes``, with a mode for each group."""
+    labels = groups.assign(hits.points, np.full(len(hits.points), 0.5))[1]
+
+    def point_of(label: int) -> Floats:
+        columns = groups.components[label].columns
+        own, point = hits.points[labels == label][:, columns], np.zeros(question.dimension)
+        point[columns] = own[lengths(own).argmin()]
+        return point
+
+    return _ranked(question, hits, labels, point_of)
 
 
 def _ranked(

@@ -1,12 +1,14 @@
 """The user's problem, posed in standard normal space."""
 
+import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from rareevent.arguments import as_number, check_choice
-from rareevent.arrays import Bools, Floats
+from rareevent.arrays import Bools, Floats, Ints
 from rareevent.static.events import Event, typical_spreads
 from rareevent.static.inputs import Inputs
 from rareevent.static.simulator import Function, Simulator
@@ -65,6 +67,7 @@ class Question:
         self.simulator = simulator
         self.dimension = inputs.dimension
         self.chunk_rows = max(_CHUNK_FLOATS // self.dimension, 256)
+        self.step_edges = inputs.step_edges
         self.is_probability = target.payoff_column is None
         self.seeks_threshold = target.threshold is None
         self.threshold = np.inf if target.threshold is None else target.threshold
@@ -72,12 +75,30 @@ class Question:
         self._target = target
         self._units: Floats | None = None
         self._earlier_calls = 0
+        self._columns: Ints | None = None
         self._remote_square = special.chdtri(self.dimension, _REMOTE_PROBABILITY)
 
     @property
     def calls(self) -> int:
         """The calls made in this attempt."""
         return self.simulator.calls - self._earlier_calls
+
+    @property
+    def is_staircase(self) -> bool:
+        return 2 * len(self.step_edges) >= self.dimension
+
+    @property
+    def is_whole(self) -> bool:
+        return self._columns is None
+
+    def restricted(self, columns: Ints) -> Self:
+        """The same question about these coordinates, with all others at their medians."""
+        part = copy.copy(self)
+        part.dimension, part._columns = len(columns), columns
+        edges = map(self.step_edges.get, columns.tolist())
+        part.step_edges = {place: each for place, each in enumerate(edges) if each is not None}
+        part.restart_count()
+        return part
 
     def restart_count(self) -> None:
         self._earlier_calls = self.simulator.calls
@@ -112,10 +133,13 @@ class Question:
         return self._read_scores(outputs, self._units)
 
     def _simulate(self, points: Floats) -> Floats:
+        if self._columns is not None:
+            points, given = np.zeros((len(points), self.inputs.dimension)), points
+            points[:, self._columns] = given
         remote = np.einsum("ij,ij->i", points, points) > self._remote_square
-        remote[np.flatnonzero(np.abs(points) > _REMOTE_SCORE) // self.dimension] = True
+        remote[np.flatnonzero(np.abs(points) > _REMOTE_SCORE) // points.shape[1]] = True
         # A point on an axis was built, not drawn, and a ratio may be 0 / 0 there.
-        built = np.flatnonzero(points == 0) // self.dimension
+        built = np.flatnonzero(points == 0) // points.shape[1]
         remote[built] = True
         values = self.inputs.values(points)
         failures = self.simulator.failures

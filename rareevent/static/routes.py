@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from rareevent.arrays import Ints
 from rareevent.draws import normal_points
 from rareevent.estimate import Estimate
 from rareevent.run import Run
@@ -17,6 +19,7 @@ from rareevent.static.blend import Blend
 from rareevent.static.climbing import Climb
 from rareevent.static.cut_sets import CutSets
 from rareevent.static.exploration import Exploration, explore, population_size, seek_threshold
+from rareevent.static.groups import Group, fit_groups
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.planning import LEAST_EFFORT, Plan
 from rareevent.static.production import REPLICATES, Production, produce
@@ -46,11 +49,14 @@ class Route:
     fitted: Blend | None = None
     exploration: Exploration | None = None
     doubt: Doubt | None = None
-    splits: bool = False
+    splitting: Climb | None = None  # gives the levels, if the final draws are to split
     log_bound: float = 0.0  # a limit on the probability that holds whatever else went wrong
     cut_sets: CutSets | None = None
+    groups: Mixture[Group] | None = None
 
-    def proposal(self) -> Mixture[Part] | None:
+    def proposal(self) -> Mixture[Any] | None:
+        if self.groups is not None:
+            return self.groups
         if self.cut_sets is not None:
             return self.cut_sets.proposal()
         return None if self.fitted is None else self.fitted.proposal(with_lower_levels=True)
@@ -63,7 +69,7 @@ def solve(
     rng, simulator = run.generator(), question.simulator
     route = _pilot(question, plan, run, rng)
     wanted = plan.wanted_draws(route.relative_variance)
-    if plan.relative_error is not None and wanted > 4 * _SIZING_DRAWS and not route.splits:
+    if plan.relative_error is not None and wanted > 4 * _SIZING_DRAWS and not route.splitting:
         # Evenly spread draws beat the pilot's variance by an amount that only a rehearsal shows.
         draws = int(max(min(wanted, plan.affordable(run, simulator.calls)) / 25, _SIZING_DRAWS))
         if plan.affordable(run, simulator.calls) > 10 * draws:
@@ -121,6 +127,8 @@ def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> 
     exploration = explore(question, climb, effort, rng)
     if isinstance(exploration, CutSets):
         return Route(_CUT_SET_VARIANCE, cut_sets=exploration, log_bound=log_bound)
+    if isinstance(exploration, list):
+        return _by_groups(question, exploration, climb, effort, log_bound, rng)
     if not exploration.found_hits:
         return Route(exploration=exploration, doubt=(Status.LEVEL_NOT_REACHED, _NOT_REACHED))
     audit = partial(_audit, question, exploration)
@@ -134,7 +142,29 @@ def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> 
         and rounds[-1].log_mean < climb.log_probability + _tolerance(climb)
     )
     variance = climb.log_variance * size * len(climb.levels) if splits else rounds[-1].second_moment
-    return Route(variance, fitted, exploration, doubt, splits, log_bound)
+    return Route(variance, fitted, exploration, doubt, climb if splits else None, log_bound)
+
+
+def _by_groups(
+    question: Question,
+    groups: list[Ints],
+    climb: Climb,
+    effort: int,
+    log_bound: float,
+    rng: np.random.Generator,
+) -> Route:
+    def solve_one(own: Question, share: int) -> Mixture[Part] | None:
+        route = _choose_route(own, share, rng)
+        is_partial = route.doubt is not None and route.doubt[0] is Status.ROUTES_DISAGREE
+        return None if is_partial else route.proposal()
+
+    fit = fit_groups(question, groups, effort, solve_one, rng)
+    if fit is None:
+        splits = fallback.can_split(climb, int(0.98 * question.simulator.remaining))
+        return Route(doubt=(Status.ROUTES_DISAGREE, _MISSED), splitting=climb if splits else None)
+    missed = climb.arrived and climb.log_probability > fit.log_probability + _tolerance(climb) + 1
+    doubt = (Status.ROUTES_DISAGREE, _MISSED) if missed else None
+    return Route(fit.second_moment, doubt=doubt, log_bound=log_bound, groups=fit.mixture)
 
 
 def _tolerance(climb: Climb) -> float:
@@ -174,8 +204,8 @@ def _misses_hits(exploration: Exploration, fitted: Blend, last: Round, calls: in
 def _final_sample(
     question: Question, route: Route, draws: int, rng: np.random.Generator
 ) -> Production:
-    if route.splits and route.exploration and fallback.can_split(route.exploration.climb, draws):
-        return fallback.split(question, route.exploration.climb, draws, rng)
+    if route.splitting and fallback.can_split(route.splitting, draws):
+        return fallback.split(question, route.splitting, draws, rng)
     return produce(question, route.proposal(), draws, rng)
 
 
