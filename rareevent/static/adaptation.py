@@ -13,6 +13,7 @@ from rareevent.static.blend import Blend
 from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.exploration import Exploration
 from rareevent.static.failure_counts import CountTilt
+from rareevent.static.fallback import can_split
 from rareevent.static.fitting import Cloud, fit_alike, fit_sparingly, fit_within
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.question import Question
@@ -24,7 +25,10 @@ _ROUND_SHARE = 0.05
 _ADAPTATION_END, _RESCUE_END = 0.72, 0.88
 _MOST_BIRTHS = 4
 _LEAST_HITS = 15
-_GOOD_SECOND_MOMENT, _POOR_SECOND_MOMENT = 7.0, 30.0
+_GOOD_SECOND_MOMENT, _ROUGH_SECOND_MOMENT = 7.0, 30.0
+_SPLITTING_SHARE = 0.45
+# A fit that promises a larger error than this has weights whose tail the final draws cannot judge.
+_POOR_ERROR, _LEAST_EFFECTIVE_SIZE = 0.085, 6
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class Round:
         """Of one draw's term, relative to the squared mean."""
         return self.draws / max(self.effective_size, 0.5)
 
+    def is_poor(self, final_draws: int) -> bool:
+        too_few = self.effective_size < _LEAST_EFFECTIVE_SIZE
+        return too_few or self.second_moment > final_draws * _POOR_ERROR**2
+
 
 def adapt(
     question: Question,
@@ -66,6 +74,8 @@ def adapt(
     while (draws := int(min(size, limit - question.calls))) >= size / 2 or not rounds:
         last = sample_round(question, _pilot_proposal(blend), draws, rng)
         rounds.append(last)
+        if _should_yield(question, exploration, rounds, size):
+            break
         if not len(last.points):
             blend = dataclasses.replace(blend, clusters=blend.twins)
             continue
@@ -93,8 +103,8 @@ def adapt(
             break
         if last.effective_size < 2 * question.dimension + 20:
             size = min(1.3 * size, 0.1 * effort)
-        is_poor = last.second_moment > _POOR_SECOND_MOMENT
-        if limit - question.calls < size / 2 and is_poor and doubt_of(blend, last):
+        is_rough = last.second_moment > _ROUGH_SECOND_MOMENT
+        if limit - question.calls < size / 2 and is_rough and doubt_of(blend, last):
             limit = min(question.calls + size, max(limit, _RESCUE_END * effort))
     return blend.without_losers(), rounds
 
@@ -114,10 +124,9 @@ def _first_blend(question: Question, exploration: Exploration) -> Blend:
         spread = math.sqrt(1 + exploration.atlas.ridge_square / span.shape[1])
         overall = Component(0 * span[:, 0], span, np.full(span.shape[1], spread))
         blend = dataclasses.replace(blend, overall=overall)
-    elif (
-        exploration.span is not None
-        and exploration.climb.is_cramped
-        and question.dimension > LOW_DIMENSION // 2
+    elif exploration.span is not None and (
+        exploration.thin_span is not None
+        or (exploration.climb.is_cramped and question.dimension > LOW_DIMENSION // 2)
     ):
         overall = fit_within(Cloud.from_chains(exploration.climb.hits), exploration.span)
         blend = dataclasses.replace(blend, overall=overall)
@@ -200,6 +209,22 @@ def _births(
     known = len(atlas.anchors)
     atlas.search(points[heavy][:2], (limit - question.calls) / 6)
     return list(map(Component.beyond, atlas.anchors[known:]))
+
+
+def _should_yield(
+    question: Question, exploration: Exploration, rounds: list[Round], size: float
+) -> bool:
+    """Whether the calls are better left to splitting than spent on another round of ``size``."""
+    left = question.simulator.remaining
+    if not (question.is_probability and question.is_whole and can_split(exploration.climb, left)):
+        return False
+    if len(rounds) < 2 or not rounds[-1].is_poor(left):
+        return False
+    before, last = rounds[-2:]
+    is_hopeless = len(rounds) >= 3 and max(before.effective_size, last.effective_size) < 4
+    is_late = left - size < _SPLITTING_SHARE * (left + question.calls)
+    is_improving = last.second_moment < before.second_moment / 3 and last.effective_size > 8
+    return is_hopeless or (is_late and not is_improving)
 
 
 def _has_settled(rounds: list[Round], spent_share: float) -> bool:

@@ -13,6 +13,7 @@ from rareevent.static.question import Question
 CHAIN_LENGTH = 10  # also the factor by which each level is rarer than the last
 _PLATEAU_PATIENCE = 2
 _LUCKY_SURVIVORS = 2
+_THIN_STEP = 0.06
 # How much correlation within and between levels multiplies the variance of independent draws.
 _VARIANCE_INFLATION = 6.0
 
@@ -43,7 +44,7 @@ class Climb:
     @property
     def is_cramped(self) -> bool:
         """Whether the event is so thin that the chains hardly move along it."""
-        return self.arrived and self.step_sizes[-1] < 0.06
+        return self.arrived and self.step_sizes[-1] < _THIN_STEP
 
     def ascend(
         self,
@@ -81,7 +82,9 @@ class Climb:
             points, scores, moved = move(
                 question, points, scores, self.levels[-1], step_size, rng, self.scale
             )
-            step_size = min(step_size * math.exp(0.8 * (moved.mean() - 0.35)), 1.0)
+            # A thin event narrows tenfold at each level, and the steps have to keep up.
+            gain = 0.8 if step_size > _THIN_STEP else 2.0
+            step_size = min(step_size * math.exp(gain * (moved.mean() - 0.35)), 1.0)
             history.append((points, scores))
         self.step_sizes.append(step_size)
         self.points, self.scores = map(np.concatenate, zip(*history, strict=True))
@@ -89,8 +92,13 @@ class Climb:
 
 def _choose_level(scores: Floats, threshold: float) -> float:
     level = next_level(scores, len(scores) // CHAIN_LENGTH, threshold)
-    # Where the best scores are tied none lies above them, and the plateau itself is the level.
-    return min(level, float(scores.max()))
+    above = np.mean(scores >= level)
+    if above == 1:
+        return level
+    # Where scores are tied, few or none may lie above the tie, and it is the better level itself.
+    tie = float(scores[scores < level].max())
+    is_nearer = above * np.mean(scores >= tie) * CHAIN_LENGTH**2 < 1
+    return tie if not above or (is_nearer and tie > scores.min() and above < 0.05) else level
 
 
 def move(
@@ -105,17 +113,22 @@ def move(
     """One Metropolis step that keeps the normal law above ``level``; also says who moved.
 
     Most proposals are Crank-Nicolson steps. Some redraw a few coordinates outright, which mixes
-    well when the event rests on few inputs or on discrete ones, and some shuffle the coordinates,
-    which crosses between the modes of interchangeable inputs.
+    well when the event rests on few inputs or on discrete ones, and some shuffle or rotate the
+    coordinates, which crosses between the modes of interchangeable inputs or of a time series.
     """
     count, dimension = points.shape
     steps = np.empty((count, 1))
     steps[:, 0] = step_size
+    # A thin event is seldom equally thin everywhere.
+    steps *= 10 ** np.where(steps < _THIN_STEP, rng.uniform(-0.7, 0.7, steps.shape), 0)
     proposals = crank_nicolson(points / scale, steps, rng) * scale
     if dimension > 3:
         kinds = rng.random(count)
-        proposals[kinds > 0.92] = rng.permuted(points[kinds > 0.92], axis=1)
-        rows = np.flatnonzero(kinds < 0.22)
+        proposals[kinds > 0.95] = rng.permuted(points[kinds > 0.95], axis=1)
+        rows = np.flatnonzero((kinds > 0.9) & (kinds <= 0.95))
+        rolled = (np.arange(dimension) + rng.integers(1, dimension, (len(rows), 1))) % dimension
+        proposals[rows] = points[rows[:, None], rolled]
+        rows = np.flatnonzero(kinds < (0.45 if question.is_staircase else 0.22))
         redrawn = rng.random((len(rows), dimension)) < np.maximum(steps[rows] ** 2, 2 / dimension)
         proposals[rows] = np.where(redrawn, rng.normal(0, scale, redrawn.shape), points[rows])
     proposed_scores = question.scores(proposals)

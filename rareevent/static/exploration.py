@@ -26,6 +26,7 @@ _SHELL_SHARE = 0.05
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
 _SEARCH_END = 0.62
+_MOST_THIN_NORMALS = 10
 _AMPLE_EFFORT = 12_000
 _MOST_ADOPTED = 100  # cut sets, from a list that could not be finished
 
@@ -36,11 +37,16 @@ class Exploration:
 
     climb: Climb
     atlas: Atlas
-    span: Floats | None  # a few directions known to matter
+    thin_span: Floats | None  # the directions in which the event is thin, if they are few
     unseen_share: float  # of the event, in modes that the atlas lacks
     stray_share: float  # of the probes' hits
     unlisted: CutSets | None  # the parts of a system whose cut sets were too many to list
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
+
+    @property
+    def span(self) -> Floats | None:
+        """A few directions known to matter."""
+        return self.atlas.span if self.thin_span is None else self.thin_span
 
     @property
     def held_out(self) -> Floats:
@@ -136,21 +142,24 @@ class _Explorer:
         return Exploration(
             climb=climb,
             atlas=atlas,
-            span=self._span(),
+            thin_span=self._thin_span(),
             unseen_share=atlas.unseen_share(self.probed, climb.points),
             stray_share=len(strays) / max(len(self.probed) - atlas.searched, 1),
             unlisted=self._unlisted,
             strays=_relax_strays(self.question, starts, allowance, self.rng),
         )
 
-    def _span(self) -> Floats | None:
-        """The atlas's directions, or else the normal of a thin event."""
+    def _thin_span(self) -> Floats | None:
+        """The few directions across a thin event, in which its gradients all lie."""
         question, climb = self.question, self.climb
-        affordable = self._allowance() > 3 * question.dimension
-        if self.atlas.anchors or not (climb.is_cramped and affordable):
-            return self.atlas.span
-        normals = gradient_normals(question, climb.points[:2], self.rng)
-        return normals[:1].T if abs(normals[0] @ normals[1]) > 0.99 else None
+        count = int(min(self._allowance(0.1) / (question.dimension + 3), _MOST_THIN_NORMALS))
+        if not climb.is_cramped or count < 2:
+            return None
+        points = self.rng.permutation(np.unique(climb.points, axis=0))[:count]
+        normals = gradient_normals(question, points, self.rng, 3e-4 * climb.step_sizes[-1])
+        _, sizes, directions = np.linalg.svd(normals, full_matrices=False)
+        rank = int(np.sum(sizes > 0.05 * sizes[0]))
+        return directions[:rank].T if 0 < rank < len(sizes) else None
 
     def _allowance(self, share: float = 1.0) -> float:
         return max(min(share * self.effort, _SEARCH_END * self.effort - self.question.calls), 0)

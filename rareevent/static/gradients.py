@@ -14,13 +14,15 @@ _LEAST_DIMENSION = 24  # for halving to pay
 _EVENNESS = 3e-3  # the most that a run may vary, as a share of the whole gradient
 
 
-def gradient_normals(question: Question, points: Floats, rng: np.random.Generator) -> Floats:
+def gradient_normals(
+    question: Question, points: Floats, rng: np.random.Generator, step: float = DIFFERENCE_STEP
+) -> Floats:
     """The unit gradient at each point, or zeros where the score is flat or not finite."""
     centres = question.scores(points)
     slopes, unknown = np.zeros(points.shape), np.ones(points.shape, dtype=bool)
     with np.errstate(all="ignore"):
         if question.dimension >= _LEAST_DIMENSION:
-            _fill_even_runs(question, points, centres, slopes, unknown, rng)
+            _fill_even_runs(question, points, centres, slopes, unknown, step, rng)
         owners, columns = np.nonzero(unknown)
         for start in range(0, len(owners), question.chunk_rows):
             chosen = (
@@ -28,7 +30,7 @@ def gradient_normals(question: Question, points: Floats, rng: np.random.Generato
                 columns[start : start + question.chunk_rows],
             )
             moved = points[chosen[0]]
-            moved[np.arange(len(moved)), chosen[1]] += DIFFERENCE_STEP
+            moved[np.arange(len(moved)), chosen[1]] += step
             slopes[chosen] = question.scores(moved) - centres[chosen[0]]
     return unit_rows(slopes)
 
@@ -39,6 +41,7 @@ def _fill_even_runs(
     centres: Floats,
     slopes: Floats,
     unknown: Bools,
+    step: float,
     rng: np.random.Generator,
 ) -> None:
     """Fill ``slopes``, and clear ``unknown``, on the runs over which a gradient is constant."""
@@ -47,7 +50,7 @@ def _fill_even_runs(
 
     def rises(owners: Ints, directions: Floats) -> Floats:
         sizes = np.linalg.norm(directions, axis=1)
-        moved = points[owners] + DIFFERENCE_STEP * directions / sizes[:, None]
+        moved = points[owners] + step * directions / sizes[:, None]
         return (question.scores(moved) - centres[owners]) * sizes
 
     owners = np.arange(count)

@@ -24,7 +24,6 @@ from rareevent.static.mixture import Mixture, Part
 from rareevent.static.planning import LEAST_EFFORT, Plan
 from rareevent.static.production import REPLICATES, Production, produce
 from rareevent.static.question import Question
-from rareevent.static.tail_sample import LEAST_EFFECTIVE_SIZE
 from rareevent.status import Status
 
 _COMMON = 0.25  # from here on plain sampling is about as good as any
@@ -178,7 +177,7 @@ def _audit(
     calls = question.simulator.remaining
     if question.is_probability and _misses_hits(exploration, fitted, last, calls):
         return Status.ROUTES_DISAGREE, _MISSED
-    if last.effective_size < 6 or calls / last.second_moment < 4 * LEAST_EFFECTIVE_SIZE:
+    if last.is_poor(calls):
         return Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
     return None
 
@@ -188,6 +187,8 @@ def _misses_hits(exploration: Exploration, fitted: Blend, last: Round, calls: in
     witnesses = [(exploration.held_out, min(exploration.stray_share, 1.0))]
     if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
         witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb
+    if not exploration.atlas.anchors:
+        witnesses.append((exploration.fitted_strays, 0.3))
     proposal, error = fitted.proposal(), math.sqrt(last.second_moment / calls)
     # A winning rival needs no list of modes; the witnesses test it.
     if fitted.rival_share < 0.5 and exploration.unseen_share > max(0.7 * error, 0.05):

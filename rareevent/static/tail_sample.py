@@ -18,7 +18,7 @@ LEAST_EFFECTIVE_SIZE = 10
 _AMPLE_EFFECTIVE_SIZE = 40
 _HOPELESS_TAIL = 1.1  # beyond 1 even the mean would be infinite
 _LEAST_FREEDOM = 3.0
-_LEAST_EFFECTIVE_REPLICATES = 5
+_LEAST_EFFECTIVE_REPLICATES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
