@@ -10,10 +10,11 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.static.blend import Blend
+from rareevent.static.climbing import Climb
 from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.exploration import Exploration
 from rareevent.static.failure_counts import CountTilt
-from rareevent.static.fallback import can_split
+from rareevent.static.fallback import can_split, may_replace
 from rareevent.static.fitting import Cloud, fit_alike, fit_sparingly, fit_within
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.question import Question
@@ -26,7 +27,7 @@ _ADAPTATION_END, _RESCUE_END = 0.72, 0.88
 _MOST_BIRTHS = 4
 _LEAST_HITS = 15
 _GOOD_SECOND_MOMENT, _ROUGH_SECOND_MOMENT = 7.0, 30.0
-_SPLITTING_SHARE = 0.45
+_SPLITTING_MARGIN, _SPLITTING_HANDICAP = 1.4, 10.0
 # A fit that promises a larger error than this has weights whose tail the final draws cannot judge.
 _POOR_ERROR, _LEAST_EFFECTIVE_SIZE = 0.085, 6
 
@@ -54,9 +55,10 @@ class Round:
         """Of one draw's term, relative to the squared mean."""
         return self.draws / max(self.effective_size, 0.5)
 
-    def is_poor(self, final_draws: int) -> bool:
-        too_few = self.effective_size < _LEAST_EFFECTIVE_SIZE
-        return too_few or self.second_moment > final_draws * _POOR_ERROR**2
+    def is_poor(self, final_draws: int, climb: Climb) -> bool:
+        """Whether its weights are too heavy to trust, given what splitting would cost instead."""
+        limit = max(final_draws * _POOR_ERROR**2, climb.call_variance / _SPLITTING_HANDICAP)
+        return self.effective_size < _LEAST_EFFECTIVE_SIZE or self.second_moment > limit
 
 
 def adapt(
@@ -103,7 +105,7 @@ def adapt(
             break
         if last.effective_size < 2 * question.dimension + 20:
             size = min(1.3 * size, 0.1 * effort)
-        is_rough = last.second_moment > _ROUGH_SECOND_MOMENT
+        is_rough = last.second_moment > _ROUGH_SECOND_MOMENT and len(rounds) < 4
         if limit - question.calls < size / 2 and is_rough and doubt_of(blend, last):
             limit = min(question.calls + size, max(limit, _RESCUE_END * effort))
     return blend.without_losers(), rounds
@@ -215,14 +217,14 @@ def _should_yield(
     question: Question, exploration: Exploration, rounds: list[Round], size: float
 ) -> bool:
     """Whether the calls are better left to splitting than spent on another round of ``size``."""
-    left = question.simulator.remaining
-    if not (question.is_probability and question.is_whole and can_split(exploration.climb, left)):
+    left, climb = question.simulator.remaining, exploration.climb
+    if len(rounds) < 2 or not rounds[-1].is_poor(left, climb):
         return False
-    if len(rounds) < 2 or not rounds[-1].is_poor(left):
+    if not may_replace(question, climb, rounds[-1].log_mean):
         return False
     before, last = rounds[-2:]
     is_hopeless = len(rounds) >= 3 and max(before.effective_size, last.effective_size) < 4
-    is_late = left - size < _SPLITTING_SHARE * (left + question.calls)
+    is_late = not can_split(climb, int((left - size) / _SPLITTING_MARGIN))
     is_improving = last.second_moment < before.second_moment / 3 and last.effective_size > 8
     return is_hopeless or (is_late and not is_improving)
 

@@ -14,6 +14,7 @@ CHAIN_LENGTH = 10  # also the factor by which each level is rarer than the last
 _PLATEAU_PATIENCE = 2
 _LUCKY_SURVIVORS = 2
 _THIN_STEP = 0.06
+_DISAGREEMENT = 4.0  # in standard errors
 # How much correlation within and between levels multiplies the variance of independent draws.
 _VARIANCE_INFLATION = 6.0
 
@@ -29,6 +30,7 @@ class Climb:
     step_sizes: list[float] = field(default_factory=list)
     log_probabilities: list[float] = field(default_factory=list)  # of reaching each level
     log_variance: float = 0.0  # a rough variance for the last of those
+    chain_variance: float = 0.0  # the same from the spread of its chains, times their states
     arrived: bool = False
     stalled: bool = False
     lucky: bool = False  # a level was passed by so few that its probability may be far lower
@@ -36,6 +38,16 @@ class Climb:
     @property
     def log_probability(self) -> float:
         return self.log_probabilities[-1] if self.levels else 0.0
+
+    @property
+    def tolerance(self) -> float:
+        """How far another estimate's log may lie from this one's by chance."""
+        return _DISAGREEMENT * math.sqrt(self.log_variance)
+
+    @property
+    def call_variance(self) -> float:
+        """The relative variance of splitting at these levels, times the calls that it takes."""
+        return self.chain_variance * len(self.levels)
 
     @property
     def hits(self) -> Floats:
@@ -66,6 +78,8 @@ class Climb:
                 return
             self.log_probabilities.append(self.log_probability + math.log(len(survivors) / size))
             self.log_variance += _VARIANCE_INFLATION * (1 / len(survivors) - 1 / size)
+            by_chain = (self.scores >= level).reshape(CHAIN_LENGTH, -1).mean(axis=0)
+            self.chain_variance += CHAIN_LENGTH * by_chain.var() / by_chain.mean() ** 2
             self.lucky |= len(survivors) <= _LUCKY_SURVIVORS
             self.levels.append(level)
             seeds = np.resize(rng.permutation(survivors), size // CHAIN_LENGTH)

@@ -27,7 +27,7 @@ _TRIAL_END, _END = 0.55, 0.88
 _RESERVE = 64  # calls for a final sample, whatever happens
 _EDGE_SLACK = 0.2  # how far beyond its edges a reduced hit may lie
 _EDGE_PRECISION = 0.002
-_STAND_IN_SHARE, _STAND_IN_CALLS = 0.15, 16  # the calls are for each input
+_STAND_IN_SHARE, _STAND_IN_CALLS = 0.15, 22  # the calls are for each input
 _STAND_IN_REACH = 2.0  # beyond the farthest edge known
 _LARGE_VOTE, _VOTE_TESTS, _VOTE_TEST_SHARE = 500, 8, 0.03  # cut sets, calls, and of the effort
 _NEGLIGIBLE_GUESS = 1e-7  # as a share of the known mass
@@ -95,8 +95,12 @@ class CutSetSearch:
         """What was found, with every further part that can replace one in the first cut set."""
         question = self._question
         spare = min(_STAND_IN_SHARE * self._effort, question.simulator.remaining - _RESERVE)
-        if self._found and _STAND_IN_CALLS * (question.dimension - len(set(self._columns))) < spare:
-            base, columns, values = self._replacements([1.0, -1.0])
+        limit = question.calls + spare
+        for part in sorted(self._found[0]) if self._found else ():
+            unknown = question.dimension - len(set(self._columns))
+            if not unknown or question.calls + _STAND_IN_CALLS * unknown > limit:
+                break
+            base, columns, values = self._replacements(part, [1.0, -1.0])
             starts = np.tile(base, (len(columns), 1))
             ends = starts + values[:, None] * np.eye(question.dimension)[columns]
             sound, failed = bisect(question, starts, ends, _EDGE_PRECISION)
@@ -105,11 +109,11 @@ class CutSetSearch:
             self._failed += failed[np.arange(len(columns)), columns].tolist()
         return self.cut_sets()
 
-    def _replacements(self, signs: list[float]) -> tuple[Floats, Ints, Floats]:
+    def _replacements(self, part: int, signs: list[float]) -> tuple[Floats, Ints, Floats]:
         """The first corner less one part, and the new columns and values that make it a hit."""
         known, dimension = self.cut_sets(), self._question.dimension
         base = known.corners([0])[0]
-        base[known.columns[known.members[0, 0]]] = 0
+        base[known.columns[part]] = 0
         others = np.setdiff1d(np.arange(dimension), known.columns)
         reach = np.abs(known.past_edges).max() + _STAND_IN_REACH
         columns, values = np.tile(others, len(signs)), reach * np.repeat(signs, len(others))
@@ -125,7 +129,7 @@ class CutSetSearch:
             return False
         if question.dimension > _VOTE_TEST_SHARE * self._effort:
             return False
-        _, columns, values = self._replacements([np.sign(self._failed[0])])
+        _, columns, values = self._replacements(0, [np.sign(self._failed[0])])
         columns = np.append(columns, np.unique(self._columns))
         if not len(values) or math.comb(len(columns), size) < _LARGE_VOTE:
             return False

@@ -24,6 +24,13 @@ def can_split(climb: Climb, calls: int) -> bool:
     return climb.arrived and calls >= _LEAST_CHAINS * CHAIN_LENGTH * len(climb.levels)
 
 
+def may_replace(question: Question, climb: Climb, log_estimate: float) -> bool:
+    """Whether splitting is affordable, and has not missed what importance sampling found."""
+    calls = int(0.98 * question.simulator.remaining)
+    agrees = log_estimate < climb.log_probability + climb.tolerance
+    return question.is_probability and question.is_whole and agrees and can_split(climb, calls)
+
+
 def split(question: Question, climb: Climb, calls: int, rng: np.random.Generator) -> Production:
     all_chains = calls // (CHAIN_LENGTH * len(climb.levels))
     most_chains = max(_POPULATION_FLOATS // (CHAIN_LENGTH * question.dimension), _LEAST_CHAINS)

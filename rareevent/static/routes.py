@@ -31,7 +31,6 @@ _TIMING_DRAWS = 16
 _SIZING_DRAWS = 1_024
 _RETRY_FACTOR = 5
 _CUT_SET_VARIANCE = 1.0  # of one draw, relative; at most about this
-_DISAGREEMENT = 4.0  # in the climb's standard errors
 _MISSED = "The proposal misses part of the event that exploration found; raise the budget."
 _NOT_REACHED = (
     "The level was not reached, so only the upper bound holds. The event may be impossible; "
@@ -50,6 +49,7 @@ class Route:
     doubt: Doubt | None = None
     splitting: Climb | None = None  # gives the levels, if the final draws are to split
     log_bound: float = 0.0  # a limit on the probability that holds whatever else went wrong
+    log_least: float = -math.inf  # what the pilot found, to hold splitting against
     cut_sets: CutSets | None = None
     groups: Mixture[Group] | None = None
 
@@ -132,16 +132,12 @@ def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> 
         return Route(exploration=exploration, doubt=(Status.LEVEL_NOT_REACHED, _NOT_REACHED))
     audit = partial(_audit, question, exploration)
     fitted, rounds = adapt(question, exploration, effort, rng, audit)
-    calls, doubt = question.simulator.remaining, audit(fitted, rounds[-1])
-    # Splitting cannot help if it has missed what importance sampling found.
-    splits = (
-        doubt is not None
-        and question.is_probability
-        and fallback.can_split(climb, int(0.98 * calls))
-        and rounds[-1].log_mean < climb.log_probability + _tolerance(climb)
-    )
-    variance = climb.log_variance * size * len(climb.levels) if splits else rounds[-1].second_moment
-    return Route(variance, fitted, exploration, doubt, climb if splits else None, log_bound)
+    doubt = audit(fitted, last := rounds[-1])
+    if doubt is not None and fallback.may_replace(question, climb, last.log_mean):
+        # Under a poor proposal a round's estimate is usually too low, and seldom too high.
+        log_least = float(np.median([each.log_mean for each in rounds]))
+        return Route(climb.call_variance, fitted, exploration, doubt, climb, log_bound, log_least)
+    return Route(last.second_moment, fitted, exploration, doubt, log_bound=log_bound)
 
 
 def _by_groups(
@@ -158,16 +154,13 @@ def _by_groups(
         return None if is_partial else route.proposal()
 
     fit = fit_groups(question, groups, effort, solve_one, rng)
-    if fit is None:
-        splits = fallback.can_split(climb, int(0.98 * question.simulator.remaining))
-        return Route(doubt=(Status.ROUTES_DISAGREE, _MISSED), splitting=climb if splits else None)
-    missed = climb.arrived and climb.log_probability > fit.log_probability + _tolerance(climb) + 1
-    doubt = (Status.ROUTES_DISAGREE, _MISSED) if missed else None
-    return Route(fit.second_moment, doubt=doubt, log_bound=log_bound, groups=fit.mixture)
-
-
-def _tolerance(climb: Climb) -> float:
-    return _DISAGREEMENT * math.sqrt(climb.log_variance)
+    log_found = -math.inf if fit is None else fit.log_probability
+    log_climbed = climb.log_probability - climb.tolerance - 1 if climb.arrived else -math.inf
+    if fit is not None and log_found > log_climbed:
+        return Route(fit.second_moment, log_bound=log_bound, groups=fit.mixture)
+    splitting = climb if fallback.may_replace(question, climb, log_found) else None
+    doubt = Status.ROUTES_DISAGREE, _MISSED
+    return Route(climb.call_variance, doubt=doubt, splitting=splitting, log_bound=log_bound)
 
 
 def _audit(
@@ -177,7 +170,7 @@ def _audit(
     calls = question.simulator.remaining
     if question.is_probability and _misses_hits(exploration, fitted, last, calls):
         return Status.ROUTES_DISAGREE, _MISSED
-    if last.is_poor(calls):
+    if last.is_poor(calls, exploration.climb):
         return Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
     return None
 
@@ -198,7 +191,7 @@ def _misses_hits(exploration: Exploration, fitted: Blend, last: Round, calls: in
         unseen = proposal.log_weights(points) > last.log_mean + math.log(calls / 6)
         if len(points) and share * unseen.mean() > max(0.7 * error, 0.01):
             return True
-    noise = _tolerance(climb) + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
+    noise = climb.tolerance + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
     return climb.arrived and climb.log_probability > last.log_mean + noise
 
 
@@ -219,7 +212,7 @@ def _judge(estimate: Estimate, production: Production, route: Route) -> Estimate
         return dataclasses.replace(estimate, status=doubt[0], message=doubt[1])
     # Whether the weights are heavy is better judged on the larger, final sample.
     if method == "splitting" or doubt is None or doubt[0] is Status.HEAVY_TAILED_WEIGHTS:
-        if estimate.reliable:
+        if estimate.reliable and estimate.log_confidence_interval()[1] >= route.log_least:
             return estimate
         doubt = doubt or (estimate.status, estimate.message)
         if estimate.status is Status.UNOBSERVED:
