@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.boundary import bisect, lengths
+from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.cut_sets import NO_PART, CutSets
 from rareevent.static.question import Question
 from rareevent.static.sparse_modes import most_calls, sparse_points
@@ -27,7 +27,7 @@ _TRIAL_END, _END = 0.55, 0.88
 _RESERVE = 64  # calls for a final sample, whatever happens
 _EDGE_SLACK = 0.2  # how far beyond its edges a reduced hit may lie
 _EDGE_PRECISION = 0.002
-_STAND_IN_SHARE, _STAND_IN_CALLS = 0.15, 22  # the calls are for each input
+_STAND_IN_SHARE = 0.2
 _STAND_IN_REACH = 2.0  # beyond the farthest edge known
 _LARGE_VOTE, _VOTE_TESTS, _VOTE_TEST_SHARE = 500, 8, 0.03  # cut sets, calls, and of the effort
 _NEGLIGIBLE_GUESS = 1e-7  # as a share of the known mass
@@ -97,10 +97,11 @@ class CutSetSearch:
         spare = min(_STAND_IN_SHARE * self._effort, question.simulator.remaining - _RESERVE)
         limit = question.calls + spare
         for part in sorted(self._found[0]) if self._found else ():
-            unknown = question.dimension - len(set(self._columns))
-            if not unknown or question.calls + _STAND_IN_CALLS * unknown > limit:
+            if question.calls + 2 * question.dimension > limit:
                 break
             base, columns, values = self._replacements(part, [1.0, -1.0])
+            if question.calls + BISECTION_CALLS * len(columns) > limit:
+                break
             starts = np.tile(base, (len(columns), 1))
             ends = starts + values[:, None] * np.eye(question.dimension)[columns]
             sound, failed = bisect(question, starts, ends, _EDGE_PRECISION)
@@ -111,15 +112,18 @@ class CutSetSearch:
 
     def _replacements(self, part: int, signs: list[float]) -> tuple[Floats, Ints, Floats]:
         """The first corner less one part, and the new columns and values that make it a hit."""
-        known, dimension = self.cut_sets(), self._question.dimension
+        known = self.cut_sets()
         base = known.corners([0])[0]
         base[known.columns[part]] = 0
-        others = np.setdiff1d(np.arange(dimension), known.columns)
+        others = [
+            np.setdiff1d(np.flatnonzero(base == 0), known.columns[known.edges * sign > 0])
+            for sign in signs
+        ]
         reach = np.abs(known.past_edges).max() + _STAND_IN_REACH
-        columns, values = np.tile(others, len(signs)), reach * np.repeat(signs, len(others))
+        columns, values = np.concatenate(others), reach * np.repeat(signs, list(map(len, others)))
         trials = np.tile(base, (len(columns), 1))
         trials[np.arange(len(columns)), columns] = values
-        rows = np.flatnonzero(self._question.hits(trials))[: len(others)]
+        rows = np.flatnonzero(self._question.hits(trials))
         return base, columns[rows], values[rows]
 
     def _is_large_vote(self) -> bool:

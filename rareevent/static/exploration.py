@@ -23,6 +23,7 @@ _CLIMB_SHARE = 0.22
 _LADDER_SHARE = 0.012
 _PROBE_SHARE = 0.025
 _SHELL_SHARE = 0.05
+_IMAGE_SHARE = 0.005
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
 _SEARCH_END = 0.62
@@ -124,6 +125,7 @@ class _Explorer:
         if not (climb.arrived or len(self.probed) or len(atlas.points)):
             self.probed = _search_harder(self.question, climb, _SEARCH_END * self.effort, self.rng)
             self._search(self.probed)
+        self._search_images()
         if atlas.anchors and 1 < self.question.dimension <= LOW_DIMENSION // 2:
             radius, count = lengths(atlas.points).min(), int(self._allowance(_SHELL_SHARE))
             self._search(probes.shell_hits(self.question, radius, count, self.rng))
@@ -230,6 +232,14 @@ class _Explorer:
 
     def _probe_hits(self, count: int) -> Floats:
         return probes.inflated_hits(self.question, self.scale, count, self.rng)
+
+    def _search_images(self) -> None:
+        """Systems repeat their parts, so a hit's mirror image or rotation often lies in a mode."""
+        known = np.vstack([self.atlas.points, self.climb.hits[-2:]])
+        count = int(min(self._allowance(_IMAGE_SHARE), 2 * self.question.dimension * len(known)))
+        images = self.atlas.unvisited(probes.image_hits(self.question, known, count, self.rng))
+        self.probed = np.vstack([self.probed, images])
+        self._search(images)
 
     def _test_atlas(self) -> None:
         """Fresh probes, enough to meet each mode several times, until they add nothing."""

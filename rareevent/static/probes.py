@@ -49,6 +49,16 @@ def shell_hits(question: Question, radius: float, count: int, rng: np.random.Gen
     return points[question.hits(points)]
 
 
+def image_hits(question: Question, hits: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """The hits among ``count`` points that are as likely as ``hits``: mirrored, or rotated."""
+    chosen = hits[rng.integers(max(len(hits), 1), size=count)]
+    shifts = rng.integers(question.dimension, size=(count, 1))
+    shifts[:3] = 0
+    columns = (np.arange(question.dimension) + shifts) % question.dimension
+    points = np.where(shifts, 1.0, -1.0) * np.take_along_axis(chosen, columns, axis=1)
+    return points[question.hits(points)]
+
+
 def axis_hits(question: Question, reach: float) -> Floats:
     """The hits among points with one input at ``reach`` standard deviations, either way."""
     found = []

@@ -43,7 +43,11 @@ class Production:
 
 
 def produce(
-    question: Question, proposal: Mixture[Part] | None, draws: int, rng: np.random.Generator
+    question: Question,
+    proposal: Mixture[Part] | None,
+    draws: int,
+    rng: np.random.Generator,
+    missed_share: float,
 ) -> Production:
     """Randomised quasi-Monte Carlo from ``proposal``, or independent plain draws if it is None."""
     replicates = min(REPLICATES, draws)
@@ -78,6 +82,7 @@ def produce(
         replicates=numbers,
         replicate_count=replicates,
         method="plain" if proposal is None else "importance sampling",
+        missed_share=missed_share,
     )
     return Production(sample, payoffs, failed, np.flatnonzero(kept), points)
 

@@ -14,7 +14,8 @@ from rareevent.draws import normal_points
 from rareevent.estimate import Estimate
 from rareevent.run import Run
 from rareevent.static import fallback
-from rareevent.static.adaptation import Round, adapt
+from rareevent.static.adaptation import adapt
+from rareevent.static.audit import MISSED, Doubt, audit, missed_share
 from rareevent.static.blend import Blend
 from rareevent.static.climbing import Climb
 from rareevent.static.cut_sets import CutSets
@@ -31,12 +32,10 @@ _TIMING_DRAWS = 16
 _SIZING_DRAWS = 1_024
 _RETRY_FACTOR = 5
 _CUT_SET_VARIANCE = 1.0  # of one draw, relative; at most about this
-_MISSED = "The proposal misses part of the event that exploration found; raise the budget."
 _NOT_REACHED = (
     "The level was not reached, so only the upper bound holds. The event may be impossible; "
     "if not, raise the budget, or give a score that rises smoothly towards it."
 )
-Doubt = tuple[Status, str]
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class Route:
     splitting: Climb | None = None  # gives the levels, if the final draws are to split
     log_bound: float = 0.0  # a limit on the probability that holds whatever else went wrong
     log_least: float = -math.inf  # what the pilot found, to hold splitting against
+    missed: float = 0.0  # a small share of the event that the fitted mixture may lack
     cut_sets: CutSets | None = None
     groups: Mixture[Group] | None = None
 
@@ -108,7 +108,7 @@ def _pilot(question: Question, plan: Plan, run: Run, rng: np.random.Generator) -
         route = _choose_route(question, effort, rng)
         more = min(_RETRY_FACTOR * effort, plan.most_effort(dimension))
         more = min(more, plan.affordable(run, simulator.calls))
-        if route.doubt is None or more < 2 * effort:
+        if (route.doubt is None and not route.missed) or more < 2 * effort:
             return route
         effort = more
 
@@ -130,14 +130,16 @@ def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> 
         return _by_groups(question, exploration, climb, effort, log_bound, rng)
     if not exploration.found_hits:
         return Route(exploration=exploration, doubt=(Status.LEVEL_NOT_REACHED, _NOT_REACHED))
-    audit = partial(_audit, question, exploration)
-    fitted, rounds = adapt(question, exploration, effort, rng, audit)
-    doubt = audit(fitted, last := rounds[-1])
+    fitted, rounds = adapt(
+        question, exploration, effort, rng, partial(audit, question, exploration)
+    )
+    doubt = audit(question, exploration, fitted, last := rounds[-1])
     if doubt is not None and fallback.may_replace(question, climb, last.log_mean):
         # Under a poor proposal a round's estimate is usually too low, and seldom too high.
         log_least = float(np.median([each.log_mean for each in rounds]))
         return Route(climb.call_variance, fitted, exploration, doubt, climb, log_bound, log_least)
-    return Route(last.second_moment, fitted, exploration, doubt, log_bound=log_bound)
+    missed = missed_share(question, exploration, fitted, last) if question.is_probability else 0.0
+    return Route(last.second_moment, fitted, exploration, doubt, None, log_bound, missed=missed)
 
 
 def _by_groups(
@@ -150,8 +152,7 @@ def _by_groups(
 ) -> Route:
     def solve_one(own: Question, share: int) -> Mixture[Part] | None:
         route = _choose_route(own, share, rng)
-        is_partial = route.doubt is not None and route.doubt[0] is Status.ROUTES_DISAGREE
-        return None if is_partial else route.proposal()
+        return None if route.doubt == MISSED or route.missed else route.proposal()
 
     fit = fit_groups(question, groups, effort, solve_one, rng)
     log_found = -math.inf if fit is None else fit.log_probability
@@ -159,40 +160,7 @@ def _by_groups(
     if fit is not None and log_found > log_climbed:
         return Route(fit.second_moment, log_bound=log_bound, groups=fit.mixture)
     splitting = climb if fallback.may_replace(question, climb, log_found) else None
-    doubt = Status.ROUTES_DISAGREE, _MISSED
-    return Route(climb.call_variance, doubt=doubt, splitting=splitting, log_bound=log_bound)
-
-
-def _audit(
-    question: Question, exploration: Exploration, fitted: Blend, last: Round
-) -> Doubt | None:
-    """Test the mixture against the hits and the estimate that other routes gave."""
-    calls = question.simulator.remaining
-    if question.is_probability and _misses_hits(exploration, fitted, last, calls):
-        return Status.ROUTES_DISAGREE, _MISSED
-    if last.is_poor(calls, exploration.climb):
-        return Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
-    return None
-
-
-def _misses_hits(exploration: Exploration, fitted: Blend, last: Round, calls: int) -> bool:
-    climb = exploration.climb
-    witnesses = [(exploration.held_out, min(exploration.stray_share, 1.0))]
-    if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
-        witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb
-    if not exploration.atlas.anchors:
-        witnesses.append((exploration.fitted_strays, 0.3))
-    proposal, error = fitted.proposal(), math.sqrt(last.second_moment / calls)
-    # A winning rival needs no list of modes; the witnesses test it.
-    if fitted.rival_share < 0.5 and exploration.unseen_share > max(0.7 * error, 0.05):
-        return True
-    for points, share in witnesses:
-        # The final draws would seldom reach a point whose weight is this far above the mean.
-        unseen = proposal.log_weights(points) > last.log_mean + math.log(calls / 6)
-        if len(points) and share * unseen.mean() > max(0.7 * error, 0.01):
-            return True
-    noise = climb.tolerance + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
-    return climb.arrived and climb.log_probability > last.log_mean + noise
+    return Route(climb.call_variance, doubt=MISSED, splitting=splitting, log_bound=log_bound)
 
 
 def _final_sample(
@@ -200,7 +168,7 @@ def _final_sample(
 ) -> Production:
     if route.splitting and fallback.can_split(route.splitting, draws):
         return fallback.split(question, route.splitting, draws, rng)
-    return produce(question, route.proposal(), draws, rng)
+    return produce(question, route.proposal(), draws, rng, route.missed)
 
 
 def _judge(estimate: Estimate, production: Production, route: Route) -> Estimate:

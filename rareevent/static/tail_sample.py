@@ -61,6 +61,7 @@ class TailSample(Result):
     replicates: Ints
     replicate_count: int
     method: str  # "plain", "importance sampling" or "splitting"
+    missed_share: float = 0.0  # of the event, that the proposal may lack; it widens every error
 
     def exceedance(self, level: float) -> Estimate:
         """P(score >= level)."""
@@ -93,7 +94,8 @@ class TailSample(Result):
             # A variance that rests on a few large terms has few degrees of freedom.
             freedom = max(LogWeights(2 * terms.log_weights).effective_size / 2, _LEAST_FREEDOM)
             freedom = min(freedom, estimate.degrees_of_freedom)
-            estimate = dataclasses.replace(estimate, degrees_of_freedom=freedom)
+            error = math.hypot(estimate.scaled_error, self.missed_share * estimate.scaled_value)
+            estimate = dataclasses.replace(estimate, degrees_of_freedom=freedom, scaled_error=error)
         if trusted:
             return estimate
         message = "A few samples carry this estimate, so its error is unknown; raise the budget."

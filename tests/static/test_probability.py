@@ -98,7 +98,7 @@ def test_more_modes_than_the_budget_can_find_are_not_passed_off():
 
 
 def test_a_doubted_proposal_falls_back_to_unbiased_splitting(monkeypatch):
-    monkeypatch.setattr(routes, "_audit", lambda *_: (Status.ROUTES_DISAGREE, "doubted"))
+    monkeypatch.setattr(routes, "audit", lambda *_: (Status.ROUTES_DISAGREE, "doubted"))
     results = [rareevent.probability(first, NORMAL * 4, 3.5, rng=seed) for seed in range(20)]
     assert {result.method for result in results} == {"splitting"}
     ratios = np.array([result.value for result in results]) / stats.norm.sf(3.5)

@@ -1,0 +1,52 @@
+"""Testing a fitted mixture against the hits and the estimate that other routes gave."""
+
+import math
+
+from rareevent.static.adaptation import Round
+from rareevent.static.blend import Blend
+from rareevent.static.exploration import Exploration
+from rareevent.static.question import Question
+from rareevent.status import Status
+
+Doubt = tuple[Status, str]
+
+MISSED: Doubt = (
+    Status.ROUTES_DISAGREE,
+    "The proposal misses part of the event that exploration found; raise the budget.",
+)
+_MISFIT: Doubt = Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
+_TOLERATED_SHARE = 0.1  # less than this goes into the error bar
+
+
+def audit(question: Question, exploration: Exploration, fitted: Blend, last: Round) -> Doubt | None:
+    calls, climb = question.simulator.remaining, exploration.climb
+    if question.is_probability:
+        tolerated = max(0.7 * math.sqrt(last.second_moment / calls), _TOLERATED_SHARE)
+        noise = climb.tolerance + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
+        if climb.arrived and climb.log_probability > last.log_mean + noise:
+            return MISSED
+        if missed_share(question, exploration, fitted, last) > tolerated:
+            return MISSED
+    return _MISFIT if last.is_poor(calls, climb) else None
+
+
+def missed_share(question: Question, exploration: Exploration, fitted: Blend, last: Round) -> float:
+    """Roughly how much of the event the final draws would not reach; 0 if too little to tell."""
+    calls, climb = question.simulator.remaining, exploration.climb
+    witnesses = [(exploration.held_out, min(exploration.stray_share, 1.0))]
+    if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
+        witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb
+    if not exploration.atlas.anchors or exploration.stray_share > 0.3:
+        witnesses.append((exploration.fitted_strays, 0.3))
+    # The final draws would seldom reach a point whose weight is this far above the mean.
+    proposal, log_limit = fitted.proposal(), last.log_mean + math.log(calls / 6)
+    shares = [
+        weight * float((proposal.log_weights(points) > log_limit).mean())
+        for points, weight in witnesses
+        if len(points)
+    ]
+    # A winning rival needs no list of modes; the witnesses test it.
+    if fitted.rival_share < 0.5 and exploration.unseen_share > 0.05:
+        shares.append(exploration.unseen_share)
+    share = max(shares, default=0.0)
+    return share if share > max(0.7 * math.sqrt(last.second_moment / calls), 0.01) else 0.0
