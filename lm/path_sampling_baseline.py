@@ -6,14 +6,18 @@ variance is in both errors, which pulls the gain towards 1.
 """
 
 import argparse
+from collections.abc import Callable
 
 import numpy as np
 
 from lm import tail_events
-from rareevent import lm
+from rareevent import Histogram, lm
 from rareevent.arrays import Floats
 
-_METHODS = {"path sampling": lm.path_sampling, "islands": lm.histogram}
+_METHODS: dict[str, Callable[..., Histogram]] = {
+    "path sampling": lm.path_sampling,
+    "islands": lm.histogram,
+}
 
 
 def reference() -> tuple[Floats, Floats]:

@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rareevent import lm as lm
+    from rareevent import plot as plot
     from rareevent._api import *  # noqa: F403
 else:
     # SciPy and Numba take a second to load, which `rareevent --help` should not pay.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import rareevent
+from validation.static_awkward_problems import AWKWARD_PROBLEMS
 from validation.static_hard_problems import HARD_PROBLEMS
 from validation.static_held_out_problems import HELD_OUT_PROBLEMS
 from validation.static_problems import PROBLEMS, Problem
@@ -21,6 +22,7 @@ SETS = {
     "standard": PROBLEMS,
     "hard": HARD_PROBLEMS,
     "systems": SYSTEM_PROBLEMS,
+    "awkward": AWKWARD_PROBLEMS,
     "held-out": HELD_OUT_PROBLEMS,
 }
 _ROUNDING = 3e-7  # the listed probabilities have seven digits

@@ -71,7 +71,8 @@ def adapt(
     """The fitted blend, and the rounds that led to it. A doubted fit gets a few more."""
     blend = _first_blend(question, exploration)
     rounds: list[Round] = []
-    limit = max(_ADAPTATION_END * effort, question.calls + 0.06 * effort)
+    least = min(0.06 * effort, question.simulator.remaining / 3)
+    limit = max(_ADAPTATION_END * effort, question.calls + least)
     size = max(_ROUND_SHARE * effort, min(max(200, 8 * len(blend.clusters)), 0.08 * effort))
     while (draws := int(min(size, limit - question.calls))) >= size / 2 or not rounds:
         last = sample_round(question, _pilot_proposal(blend), draws, rng)
@@ -113,8 +114,9 @@ def adapt(
 
 def _first_blend(question: Question, exploration: Exploration) -> Blend:
     has_gaps = exploration.atlas.exhausted or exploration.atlas.is_continuum
-    # Between the design points of an unfinished search lie others, which only the twins reach.
-    blend = Blend.starting(first_clusters(exploration), 0.15 if has_gaps else 0.5)
+    blend = Blend.starting(first_clusters(exploration), has_gaps)
+    if exploration.drifted is not None:
+        return dataclasses.replace(blend, guard=exploration.drifted)
     hits = exploration.climb.hits
     if 2 * exploration.atlas.explains(hits).sum() <= len(hits):
         hits = np.vstack([hits, exploration.fitted_strays])

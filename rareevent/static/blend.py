@@ -17,6 +17,7 @@ from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.mixture import Mixture, Part
 
 _SHARP, _RELAXED, _OVERALL = "sharp", "relaxed", "overall"
+_GUARD_WEIGHT = 0.8  # beside 1 for all the other fits
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,15 @@ class Blend:
     overall: Component | None  # one Gaussian for all hits; present if any rival is
     tilts: dict[str, Part]
     shares: dict[str, float]
+    twin_ratio: float = 0.25  # the least share of the twins, over that of the clusters
+    guard: Component | None = None  # a plain fit that keeps its share, where hits are too few
 
     @classmethod
-    def starting(cls, clusters: Mixture[Component], sharp_share: float) -> "Blend":
-        return cls(clusters, None, {}, {_SHARP: sharp_share, _RELAXED: 1 - sharp_share})
+    def starting(cls, clusters: Mixture[Component], has_gaps: bool) -> "Blend":
+        # Between the design points of an unfinished search lie others, which only the twins reach.
+        if has_gaps:
+            return cls(clusters, None, {}, {_SHARP: 0.15, _RELAXED: 0.85}, twin_ratio=1.5)
+        return cls(clusters, None, {}, {_SHARP: 0.5, _RELAXED: 0.5})
 
     @cached_property
     def twins(self) -> Mixture[Component]:
@@ -44,7 +50,7 @@ class Blend:
         """These rivals in place of the old, each with a share of ``least`` or more."""
         names = [_SHARP, _RELAXED, _OVERALL, *tilts]
         shares = {name: max(self.shares.get(name, 0.0), least) for name in names}
-        return Blend(self.clusters, overall, tilts, _normalized(shares))
+        return dataclasses.replace(self, overall=overall, tilts=tilts, shares=_normalized(shares))
 
     def reweighted(self, points: Floats, log_terms: Floats, size: float) -> "Blend":
         """The shares that minimise the second moment, as estimated from a round's fresh hits.
@@ -62,7 +68,7 @@ class Blend:
             shares = np.maximum(shares / shares.sum(), 1e-4)
         shares += np.array([0.5, 2.0] + [0.5] * (len(shares) - 2)) / size
         found = dict(zip(self._fits(), shares.tolist(), strict=True))
-        found[_RELAXED] = max(found[_RELAXED], 0.25 * found[_SHARP], 0.05)
+        found[_RELAXED] = max(found[_RELAXED], self.twin_ratio * found[_SHARP], 0.05)
         if self.overall is not None:
             found[_OVERALL] = max(found[_OVERALL], 0.2 * sum(found[name] for name in self.tilts))
         return dataclasses.replace(self, shares=_normalized(found))
@@ -71,7 +77,8 @@ class Blend:
         tilts = {name: tilt for name, tilt in self.tilts.items() if self.shares[name] > 0.04}
         overall = self.overall if tilts or self.shares.get(_OVERALL, 0) > 0.04 else None
         names = [_SHARP, _RELAXED, *([] if overall is None else [_OVERALL]), *tilts]
-        return Blend(self.clusters, overall, tilts, _normalized({n: self.shares[n] for n in names}))
+        shares = _normalized({name: self.shares[name] for name in names})
+        return dataclasses.replace(self, overall=overall, tilts=tilts, shares=shares)
 
     def proposal(self, *, with_lower_levels: bool = False) -> Mixture[Part]:
         """The blend, and a wide component that bounds the weights where every fit is wrong.
@@ -80,6 +87,8 @@ class Blend:
         from which the whole exceedance curve can be read.
         """
         groups = [(fit, self.shares[name]) for name, fit in self._fits().items()]
+        if self.guard is not None:
+            groups.append((Mixture([self.guard], [1.0]), _GUARD_WEIGHT))
         guides = self.clusters
         if self.overall is not None:
             shares = np.append((1 - self.rival_share) * guides.shares, self.rival_share)

@@ -11,6 +11,7 @@ from rareevent.levels import crank_nicolson, next_level
 from rareevent.static.question import Question
 
 CHAIN_LENGTH = 10  # also the factor by which each level is rarer than the last
+CLIMB_SHARE = 0.22  # of the effort
 _PLATEAU_PATIENCE = 2
 _LUCKY_SURVIVORS = 2
 _THIN_STEP = 0.06

@@ -27,7 +27,7 @@ _TRIAL_END, _END = 0.55, 0.88
 _RESERVE = 64  # calls for a final sample, whatever happens
 _EDGE_SLACK = 0.2  # how far beyond its edges a reduced hit may lie
 _EDGE_PRECISION = 0.002
-_STAND_IN_SHARE = 0.2
+_STAND_IN_SHARE, _STAND_IN_END = 0.2, 0.78
 _STAND_IN_REACH = 2.0  # beyond the farthest edge known
 _LARGE_VOTE, _VOTE_TESTS, _VOTE_TEST_SHARE = 500, 8, 0.03  # cut sets, calls, and of the effort
 _NEGLIGIBLE_GUESS = 1e-7  # as a share of the known mass
@@ -94,8 +94,7 @@ class CutSetSearch:
     def with_stand_ins(self) -> CutSets:
         """What was found, with every further part that can replace one in the first cut set."""
         question = self._question
-        spare = min(_STAND_IN_SHARE * self._effort, question.simulator.remaining - _RESERVE)
-        limit = question.calls + spare
+        limit = min(question.calls + _STAND_IN_SHARE * self._effort, _STAND_IN_END * self._effort)
         for part in sorted(self._found[0]) if self._found else ():
             if question.calls + 2 * question.dimension > limit:
                 break

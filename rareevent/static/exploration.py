@@ -10,23 +10,24 @@ from rareevent.arrays import Floats, Ints
 from rareevent.static import probes
 from rareevent.static.atlas import Atlas
 from rareevent.static.boundary import lengths
-from rareevent.static.climbing import CHAIN_LENGTH, Climb, relax
-from rareevent.static.components import LOW_DIMENSION
+from rareevent.static.climbing import CHAIN_LENGTH, CLIMB_SHARE, Climb, relax
+from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.cut_set_search import CutSetSearch, NotCorners, TooManyCutSets
 from rareevent.static.cut_sets import CutSets
+from rareevent.static.drifting import drift
+from rareevent.static.first_hits import search_harder
 from rareevent.static.gradients import gradient_normals
 from rareevent.static.group_search import GroupSearch, NotGroups
 from rareevent.static.question import Question
 
 # Shares of the effort, which is the budget unless that is far more than a fit can use.
-_CLIMB_SHARE = 0.22
 _LADDER_SHARE = 0.012
 _PROBE_SHARE = 0.025
 _SHELL_SHARE = 0.05
 _IMAGE_SHARE = 0.005
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
-_SEARCH_END = 0.62
+_SEARCH_END, _LATEST_END = 0.62, 0.72
 _MOST_THIN_NORMALS = 10
 _AMPLE_EFFORT = 12_000
 _MOST_ADOPTED = 100  # cut sets, from a list that could not be finished
@@ -41,6 +42,7 @@ class Exploration:
     thin_span: Floats | None  # the directions in which the event is thin, if they are few
     unseen_share: float  # of the event, in modes that the atlas lacks
     stray_share: float  # of the probes' hits
+    drifted: Component | None  # a law that often hits, found by moving all inputs together
     unlisted: CutSets | None  # the parts of a system whose cut sets were too many to list
     strays: Floats  # (states, chains, dimension): chains from probes that no design point explains
 
@@ -62,7 +64,7 @@ class Exploration:
 
     @property
     def found_hits(self) -> bool:
-        return self.climb.arrived or len(self.atlas.points) > 0 or self.strays.size > 0
+        return bool(self.climb.arrived or self.atlas.anchors or self.strays.size or self.drifted)
 
 
 def population_size(effort: int) -> int:
@@ -100,14 +102,17 @@ class _Explorer:
         self.scale = 1.0
         self._may_list = question.is_probability
         self._may_group = question.is_probability and question.is_whole and self.atlas.usable
+        # On a small budget a climb is weak, and design points are the better buy.
+        self._climbs_first = effort >= max(_AMPLE_EFFORT, 5 * question.dimension)
+        self._may_drift = not self._climbs_first and question.dimension > LOW_DIMENSION // 2
+        self._drifted: Component | None = None
         self._unlisted: CutSets | None = None
 
     def explore(self) -> Exploration:
         climb, atlas = self.climb, self.atlas
-        # On a small budget a climb is weak, and design points are the better buy.
-        climbs_first = self.effort >= max(_AMPLE_EFFORT, 5 * self.question.dimension)
+        climbs_first = self._climbs_first
         if climbs_first:
-            self._ascend(_CLIMB_SHARE)
+            self._ascend(CLIMB_SHARE)
         self._probe()
         if climb.arrived:
             self._search(climb.points)
@@ -115,15 +120,16 @@ class _Explorer:
         self._search(self.on_axes)
         if atlas.exhausted or 2 * atlas.explains(self.probed).sum() <= len(self.probed):
             self._list_groups()
+            self._drift()
         self._test_atlas()
         if not len(self.probed):
             self.probed = self.on_axes
         if not (climbs_first or atlas.exhausted or (atlas.is_continuum and not atlas.has_ridge)):
-            self._ascend(_CLIMB_SHARE * (1.4 if len(atlas.points) else 2))
+            self._ascend(CLIMB_SHARE * (1.4 if len(atlas.points) else 2))
             if climb.arrived:
                 self._search(climb.points)
-        if not (climb.arrived or len(self.probed) or len(atlas.points)):
-            self.probed = _search_harder(self.question, climb, _SEARCH_END * self.effort, self.rng)
+        if not (climb.arrived or len(self.probed) or len(atlas.points) or self._drifted):
+            self.probed = search_harder(self.question, climb, _SEARCH_END * self.effort, self.rng)
             self._search(self.probed)
         self._search_images()
         if atlas.anchors and 1 < self.question.dimension <= LOW_DIMENSION // 2:
@@ -140,13 +146,14 @@ class _Explorer:
         strays = self.probed if lonely else atlas.unvisited(self.probed)
         allowance = _RELAXATION_SHARE * self.effort * (3 if lonely else 1)
         # The strays of a continuum only lie between its design points.
-        starts = strays[:0] if atlas.is_continuum else strays
+        starts = strays[:0] if atlas.is_continuum or self._drifted else strays
         return Exploration(
             climb=climb,
             atlas=atlas,
             thin_span=self._thin_span(),
-            unseen_share=atlas.unseen_share(self.probed, climb.points),
+            unseen_share=0.0 if self._drifted else atlas.unseen_share(self.probed, climb.points),
             stray_share=len(strays) / max(len(self.probed) - atlas.searched, 1),
+            drifted=self._drifted,
             unlisted=self._unlisted,
             strays=_relax_strays(self.question, starts, allowance, self.rng),
         )
@@ -164,7 +171,10 @@ class _Explorer:
         return directions[:rank].T if 0 < rank < len(sizes) else None
 
     def _allowance(self, share: float = 1.0) -> float:
-        return max(min(share * self.effort, _SEARCH_END * self.effort - self.question.calls), 0)
+        # Each further design point of a first passage does more than rounds of a few draws could.
+        is_passage = not self._climbs_first and self.atlas.is_continuum and not self.atlas.has_ridge
+        end = _LATEST_END if is_passage else _SEARCH_END
+        return max(min(share * self.effort, end * self.effort - self.question.calls), 0)
 
     def _ascend(self, share: float) -> None:
         climb, allowance = self.climb, self._allowance(share)
@@ -196,8 +206,9 @@ class _Explorer:
         reserve += min(_SEARCH_END * self.effort - self.question.calls, 0)
         hits = hits[np.argsort(lengths(hits))]
         found = self.atlas.search(hits, max(self._allowance(), reserve), self._should_pause)
-        if self._may_group and self.atlas.has_ridge:
+        if self.atlas.has_ridge and (self._may_group or self._may_drift):
             self._list_groups()
+            self._drift()
             return found + self._search(hits)
         if not (self._may_list and self.atlas.is_system):
             return found
@@ -218,7 +229,9 @@ class _Explorer:
 
     def _should_pause(self) -> bool:
         atlas = self.atlas
-        return (self._may_list and atlas.is_system) or (self._may_group and atlas.has_ridge)
+        return (self._may_list and atlas.is_system) or (
+            atlas.has_ridge and (self._may_group or self._may_drift)
+        )
 
     def _list_groups(self, only_votes: bool = False) -> None:
         if self._may_group:
@@ -226,6 +239,16 @@ class _Explorer:
             search = GroupSearch(self.question, self._probe_hits, self.effort, self.rng)
             with suppress(NotGroups):
                 raise _Listed(search.list_all(self._known_hits(), only_votes=only_votes))
+
+    def _drift(self) -> None:
+        may_drift, self._may_drift = self._may_drift, False
+        if may_drift and not self.atlas.is_continuum:
+            allowance = min(
+                CLIMB_SHARE * self.effort, _LATEST_END * self.effort - self.question.calls
+            )
+            self._drifted = drift(self.question, allowance, self.rng)
+            if self._drifted is not None:
+                self.atlas.end_with(self.atlas.points[:0])
 
     def _known_hits(self) -> Floats:
         return np.vstack([self.probed, self.on_axes, self.climb.hits[:: 2 * CHAIN_LENGTH]])
@@ -251,48 +274,6 @@ class _Explorer:
             self.probed = np.vstack([self.probed, fresh])
             if not self._search(fresh):
                 return
-
-
-def seek_threshold(question: Question, climb: Climb, effort: int, rng: np.random.Generator) -> None:
-    """For a mean with no event: set the threshold where level x probability peaks.
-
-    The score is the size of the payoff.
-    """
-
-    def log_products(each: Climb) -> Floats:
-        return np.log(np.maximum(each.levels, 1e-300)) + each.log_probabilities
-
-    def is_past_peak(each: Climb) -> bool:
-        return bool(log_products(each)[-1] < log_products(each).max() - 3)
-
-    scout = Climb(climb.points, climb.scores)
-    question.threshold = math.inf
-    scout.ascend(question, _CLIMB_SHARE * effort, rng, is_past_peak)
-    peak = scout.levels[np.argmax(log_products(scout))] if scout.levels else 0.0
-    question.threshold = max(peak, math.ulp(0.0))
-
-
-def _search_harder(
-    question: Question, climb: Climb, limit: float, rng: np.random.Generator
-) -> Floats:
-    """With no hit yet: climbs under inflated laws, more probes, then the first climb again."""
-    size = max(len(climb.scores) // (2 * CHAIN_LENGTH), 5) * CHAIN_LENGTH
-    for scale in (3.0, 12.0):
-        allowance = (limit - question.calls) / 3
-        if allowance > 2 * size and (climb.log_probability < -5 or scale == 3):
-            points = rng.normal(0, scale, (size, question.dimension))
-            inflated = Climb(points, question.scores(points), scale)
-            inflated.ascend(question, allowance - size, rng)
-            if (hit := inflated.scores >= question.threshold).any():
-                return inflated.points[hit]
-    hits = np.empty((0, question.dimension))
-    if not climb.stalled:
-        climb.ascend(question, (limit - question.calls) / 2, rng)
-        hits = climb.points[climb.scores >= question.threshold]
-    while not len(hits) and limit - question.calls > 100:
-        allowance = min(max((limit - question.calls) / 3, 100), 4 * question.chunk_rows)
-        hits = probes.find_scale(question, 8.0, allowance, rng)[1]
-    return hits
 
 
 def _relax_strays(

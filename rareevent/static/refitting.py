@@ -22,6 +22,8 @@ def first_clusters(exploration: Exploration) -> Mixture[Component]:
     found = list(zip(map(Component.beyond, atlas.anchors), masses / masses.sum(), strict=True))
     if atlas.is_continuum and not atlas.has_ridge and not atlas.is_dense:
         found += _fill_gaps(atlas.points, masses / masses.sum())
+    if exploration.drifted is not None:
+        found.append((exploration.drifted, 2.0))
     unexplained = climbed[~atlas.explains(climbed)]
     sources = [(exploration.fitted_strays, 0.25)]
     if len(unexplained) > 0.02 * len(climbed):

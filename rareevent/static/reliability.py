@@ -79,11 +79,9 @@ class ProbabilityEstimate(Estimate):
         chosen = chosen.reshape(-1)
         estimates = [self.exceedance(level) for level in chosen]
         if levels is None:  # stop where the samples give out
-            while (
-                not estimates[-1].reliable
-                and self._sign * chosen[len(estimates) - 1] > self._sign * self.threshold
-            ):
-                estimates.pop()
+            beyond = self._sign * chosen > self._sign * self.threshold
+            gaps = np.flatnonzero(beyond & [not estimate.reliable for estimate in estimates])
+            estimates = estimates[: gaps.min(initial=len(estimates))]
         return ExceedanceCurve(levels=chosen[: len(estimates)], estimates=tuple(estimates))
 
     def quantile(self, probability: float) -> Estimate:

@@ -19,7 +19,8 @@ from rareevent.static.audit import MISSED, Doubt, audit, missed_share
 from rareevent.static.blend import Blend
 from rareevent.static.climbing import Climb
 from rareevent.static.cut_sets import CutSets
-from rareevent.static.exploration import Exploration, explore, population_size, seek_threshold
+from rareevent.static.exploration import Exploration, explore, population_size
+from rareevent.static.first_hits import seek_threshold
 from rareevent.static.groups import Group, fit_groups
 from rareevent.static.mixture import Mixture, Part
 from rareevent.static.planning import LEAST_EFFORT, Plan

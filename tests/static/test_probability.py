@@ -82,12 +82,42 @@ def test_the_coverage_count_rejects_a_bias_of_five_percent(monkeypatch):
         ("infinite_10", 0.005),
         ("decades_40", 0.005),
         ("student_ratio_10", 0.04),
+        ("poisson_groups_48", 0.1),
+        ("bernoulli_groups_100", 0.01),
+        ("sphere_groups_100", 0.1),
+        ("scattered_groups_40", 0.06),
+        ("shared_input_groups_25", 0.05),
+        ("near_miss_6", 0.02),
+        ("tube_20", 0.02),
     ],
 )
 def test_each_kind_of_hard_problem(name, most_error):
     result = solve(name, rng=7)
     assert holds(result, PROBLEMS[name].probability)
     assert result.relative_error < most_error
+
+
+@pytest.mark.parametrize("name", ["correlation_40", "dot_product_40", "rotated_groups_30"])
+def test_an_event_that_no_mixture_fits_goes_to_splitting(name):
+    result = solve(name, rng=7)
+    assert result.method == "splitting"
+    assert holds(result, PROBLEMS[name].probability)
+
+
+def test_each_subsystem_is_a_mode():
+    modes = solve("exponential_groups_60", rng=0).modes
+    assert sorted(mode.drivers[0] // 10 for mode in modes) == list(range(6))
+    assert all(holds(mode.share, 1 / 6) for mode in modes)
+
+
+def test_a_large_sum_on_a_small_budget():
+    results = [solve("exponential_sum_30", budget=3_000, rng=seed) for seed in range(10)]
+    assert sum(holds(each, PROBLEMS["exponential_sum_30"].probability) for each in results) >= 7
+
+
+def test_a_mirror_image_is_found_on_a_small_budget():
+    results = [solve("two_slabs_25", budget=3_000, rng=seed) for seed in range(6)]
+    assert all(holds(each, PROBLEMS["two_slabs_25"].probability) for each in results)
 
 
 def test_more_modes_than_the_budget_can_find_are_not_passed_off():
