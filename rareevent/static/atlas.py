@@ -170,7 +170,7 @@ class Atlas:
         question, known = self._question, self.searched
         limit = question.calls + allowance
         smallest_wave = int(np.clip(0.035 * allowance / (question.dimension + 40), 1, 8))
-        wave, idle, last_find = smallest_wave, 0.0, question.calls
+        wave, idle, last_find, given = smallest_wave, 0.0, question.calls, 0
         while self.usable and len(hits) and idle < _MOST_IDLENESS and not until():
             if question.calls - last_find > max(_IDLE_SHARE * allowance, 250) * (
                 1 + len(self.points) / 10
@@ -178,6 +178,11 @@ class Atlas:
                 break
             depths = _depths(hits, self._visited)
             if not len(hits := hits[depths < 1]):
+                break
+            given = given or len(hits)
+            spent = (question.calls - limit) / max(allowance, 1) + 1
+            if spent > 0.3 and self.searched > known + 5 and spent > 1.6 * (1 - len(hits) / given):
+                self.exhausted, self.usable = True, False  # at this pace it cannot finish
                 break
             wave = min(wave, int((limit - question.calls) / descent.SEARCH_CALLS))
             if wave < 1 or self._is_hopeless(allowance):

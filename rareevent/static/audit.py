@@ -45,8 +45,9 @@ def missed_share(question: Question, exploration: Exploration, fitted: Blend, la
         for points, weight in witnesses
         if len(points)
     ]
-    # A winning rival needs no list of modes; the witnesses test it.
-    if fitted.rival_share < 0.5 and exploration.unseen_share > 0.05:
+    # A rival that wins, or serves beside many witnesses, needs no list of modes: they test it.
+    is_witnessed = len(exploration.held_out) > 0 and exploration.stray_share > 0.3
+    if fitted.rival_share < (0.15 if is_witnessed else 0.5) and exploration.unseen_share > 0.05:
         shares.append(exploration.unseen_share)
     share = max(shares, default=0.0)
     return share if share > max(0.7 * math.sqrt(last.second_moment / calls), 0.01) else 0.0

@@ -14,6 +14,7 @@ from rareevent.static.climbing import CHAIN_LENGTH, CLIMB_SHARE, Climb, relax
 from rareevent.static.components import LOW_DIMENSION, Component
 from rareevent.static.cut_set_search import CutSetSearch, NotCorners, TooManyCutSets
 from rareevent.static.cut_sets import CutSets
+from rareevent.static.descent import SEARCH_CALLS
 from rareevent.static.drifting import drift
 from rareevent.static.first_hits import search_harder
 from rareevent.static.gradients import gradient_normals
@@ -27,7 +28,9 @@ _SHELL_SHARE = 0.05
 _IMAGE_SHARE = 0.005
 _AXIS_SHARE = 0.15
 _RELAXATION_SHARE = 0.04
-_SEARCH_END, _LATEST_END = 0.62, 0.72
+_SEARCH_END, _LATEST_END, _FINISHING_END = 0.62, 0.72, 0.8
+_MANY_MODES = 8
+_NEARLY_LISTED = 0.2  # the share of the probes that no known mode explains
 _MOST_THIN_NORMALS = 10
 _AMPLE_EFFORT = 12_000
 _MOST_ADOPTED = 100  # cut sets, from a list that could not be finished
@@ -99,7 +102,7 @@ class _Explorer:
         self.question, self.climb, self.effort, self.rng = question, climb, effort, rng
         self.atlas = Atlas(question, rng)
         self.probed = self.on_axes = np.empty((0, question.dimension))
-        self.scale = 1.0
+        self.scale, self._end = 1.0, _SEARCH_END
         self._may_list = question.is_probability
         self._may_group = question.is_probability and question.is_whole and self.atlas.usable
         # On a small budget a climb is weak, and design points are the better buy.
@@ -122,6 +125,7 @@ class _Explorer:
             self._list_groups()
             self._drift()
         self._test_atlas()
+        self._finish_atlas()
         if not len(self.probed):
             self.probed = self.on_axes
         if not (climbs_first or atlas.exhausted or (atlas.is_continuum and not atlas.has_ridge)):
@@ -173,7 +177,7 @@ class _Explorer:
     def _allowance(self, share: float = 1.0) -> float:
         # Each further design point of a first passage does more than rounds of a few draws could.
         is_passage = not self._climbs_first and self.atlas.is_continuum and not self.atlas.has_ridge
-        end = _LATEST_END if is_passage else _SEARCH_END
+        end = _LATEST_END if is_passage else self._end
         return max(min(share * self.effort, end * self.effort - self.question.calls), 0)
 
     def _ascend(self, share: float) -> None:
@@ -203,7 +207,7 @@ class _Explorer:
     def _search(self, hits: Floats) -> int:
         # Some calls are left for a descent even if the search for a first hit took all the others.
         reserve = 0.0 if self.atlas.anchors else 0.08 * self.effort
-        reserve += min(_SEARCH_END * self.effort - self.question.calls, 0)
+        reserve += min(self._end * self.effort - self.question.calls, 0)
         hits = hits[np.argsort(lengths(hits))]
         found = self.atlas.search(hits, max(self._allowance(), reserve), self._should_pause)
         if self.atlas.has_ridge and (self._may_group or self._may_drift):
@@ -264,6 +268,16 @@ class _Explorer:
         self.probed = np.vstack([self.probed, images])
         self._search(images)
 
+    def _finish_atlas(self) -> None:
+        """A complete list of modes needs few final draws, so one that is nearly so gets more."""
+        atlas = self.atlas
+        if not (atlas.exhausted and atlas.usable) or atlas.is_continuum or atlas.has_ridge:
+            return
+        if len(atlas.unvisited(self.probed)) < _NEARLY_LISTED * len(self.probed):
+            self._end, atlas.exhausted = _FINISHING_END, False
+            self._search(self.probed)
+            self._test_atlas()
+
     def _test_atlas(self) -> None:
         """Fresh probes, enough to meet each mode several times, until they add nothing."""
         atlas = self.atlas
@@ -273,6 +287,9 @@ class _Explorer:
             fresh = np.vstack([fresh, exposed])
             self.probed = np.vstack([self.probed, fresh])
             if not self._search(fresh):
+                # With no calls for another descent, finding nothing proves nothing.
+                cost = 2 * (self.question.dimension + SEARCH_CALLS)
+                atlas.exhausted |= atlas.searched >= _MANY_MODES and self._allowance() < cost
                 return
 
 

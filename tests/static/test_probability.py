@@ -8,6 +8,7 @@ import rareevent
 from rareevent import Event, Status
 from rareevent.static import production, routes
 from validation.static_coverage import SETS
+from validation.static_hard_problems import directions
 
 NORMAL = [stats.norm()]
 PROBLEMS = {problem.name: problem for problems in SETS.values() for problem in problems}
@@ -102,6 +103,16 @@ def test_an_event_that_no_mixture_fits_goes_to_splitting(name):
     result = solve(name, rng=7)
     assert result.method == "splitting"
     assert holds(result, PROBLEMS[name].probability)
+
+
+def test_a_list_of_modes_that_is_nearly_complete_gets_finished():
+    planes, chance = directions(200, 40), 1 - special.ndtr(5.3) ** 40
+    for seed in range(8):
+        result = rareevent.probability(
+            lambda x: (x @ planes).max(axis=1), NORMAL * 200, 5.3, rng=seed
+        )
+        assert holds(result, chance)
+        assert result.relative_error < 0.1
 
 
 def test_each_subsystem_is_a_mode():
