@@ -23,7 +23,8 @@ def audit(question: Question, exploration: Exploration, fitted: Blend, last: Rou
     if question.is_probability:
         tolerated = max(0.7 * math.sqrt(last.second_moment / calls), _TOLERATED_SHARE)
         noise = climb.tolerance + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
-        if climb.arrived and climb.log_probability > last.log_mean + noise:
+        # A lucky climb says little of the probability, but its hits are witnesses all the same.
+        if climb.arrived and not climb.lucky and climb.log_probability > last.log_mean + noise:
             return MISSED
         if missed_share(question, exploration, fitted, last) > tolerated:
             return MISSED
