@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from rareevent.static.adaptation import Round
 from rareevent.static.blend import Blend
 from rareevent.static.exploration import Exploration
@@ -23,9 +25,11 @@ def audit(question: Question, exploration: Exploration, fitted: Blend, last: Rou
     if question.is_probability:
         tolerated = max(0.7 * math.sqrt(last.second_moment / calls), _TOLERATED_SHARE)
         noise = climb.tolerance + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
-        # A lucky climb says little of the probability, but its hits are witnesses all the same.
-        if climb.arrived and not climb.lucky and climb.log_probability > last.log_mean + noise:
-            return MISSED
+        if climb.arrived and climb.log_probability > last.log_mean + noise:
+            # If that were more than luck, the climb's hits would weigh more than the estimate.
+            log_weight = np.quantile(fitted.proposal().log_weights(climb.points), 0.75)
+            if log_weight > last.log_mean + math.log(10):
+                return MISSED
         if missed_share(question, exploration, fitted, last) > tolerated:
             return MISSED
     return _MISFIT if last.is_poor(calls, climb) else None

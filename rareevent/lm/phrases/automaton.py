@@ -264,7 +264,8 @@ class PhraseAutomaton:
         for match in matches:
             for phrase in with_prefix(self._ordered, match):
                 if phrase != match:
-                    tokens |= self.index.continuing(phrase[len(match) :])
+                    ends_word = self._boundaries[self._numbers[phrase]][1]
+                    tokens |= self.index.continuing(phrase[len(match) :], ends_word)
             if _ending(_GAP, match) not in (_LETTER, _GAP):
                 tokens |= self.index.mid_character
         return tokens

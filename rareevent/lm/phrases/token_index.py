@@ -52,6 +52,7 @@ class TokenIndex:
         self._longest = max(map(len, self._tokens), default=0)
         self.kinds = np.array([opening_kind(piece) for piece in self.pieces], dtype=np.uint8)
         self.kinds[list(stop_tokens)] = GAP
+        self.continuing = lru_cache(maxsize=2**15)(self._continuing)
         self.classes = TokenClasses(self.kinds, 3)
         self.mid_character = {
             token for byte in range(0x80, 0xC0) for token in self._starting_with(bytes([byte]))
@@ -71,11 +72,18 @@ class TokenIndex:
                     return tokens
         return ()
 
-    def continuing(self, rest: bytes) -> set[int]:
-        """The tokens that spell the beginning of ``rest``, or all of it and perhaps more."""
+    def _continuing(self, rest: bytes, ends_word: bool) -> set[int]:
+        """The tokens that spell the beginning of ``rest``, or all of it and perhaps more.
+
+        If it ``ends_word``, those that go on with a letter are left out.
+        """
         heads = (rest[:length] for length in range(1, min(len(rest), self._longest + 1)))
         spelled = {token for head in heads for token in self._tokens.get(head, ())}
-        return spelled.union(self._starting_with(rest))
+        return spelled.union(
+            token
+            for token in self._starting_with(rest)
+            if not ends_word or opening_kind(self.pieces[token][len(rest) :]) != LETTER
+        )
 
     def fewest_tokens(self, data: bytes) -> list[float]:
         """For each offset, the fewest tokens that spell the rest of ``data`` and perhaps more."""
