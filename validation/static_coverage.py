@@ -17,12 +17,14 @@ from validation.static_hard_problems import HARD_PROBLEMS
 from validation.static_held_out_problems import HELD_OUT_PROBLEMS
 from validation.static_problems import PROBLEMS, Problem
 from validation.static_system_problems import SYSTEM_PROBLEMS
+from validation.static_varied_problems import VARIED_PROBLEMS
 
 SETS = {
     "standard": PROBLEMS,
     "hard": HARD_PROBLEMS,
     "systems": SYSTEM_PROBLEMS,
     "awkward": AWKWARD_PROBLEMS,
+    "varied": VARIED_PROBLEMS,
     "held-out": HELD_OUT_PROBLEMS,
 }
 _ROUNDING = 3e-7  # the listed probabilities have seven digits
