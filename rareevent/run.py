@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from typing import Any, Literal, Self, TypeVar
 
@@ -46,6 +48,8 @@ class Run:
     ) -> None:
         self._n_jobs = n_jobs
         self._tasks_issued = 0
+        self._pool: joblib.Parallel | None = None
+        self._cleanup = ExitStack()
         self.provenance = Provenance(
             estimator=estimator, settings=describe(settings), seed=as_seed(rng), version=VERSION
         )
@@ -70,6 +74,7 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
         self._bar.close()
         if self._checkpoint is not None:
             self._checkpoint.close()
@@ -121,11 +126,32 @@ class Run:
             if checkpoint is not None and checkpoint.has(key):
                 record(index, checkpoint.replay(key, function, tasks[index]))
         pending = {index: task for index, task in enumerate(tasks) if index not in outputs}
-        for index, output in _execute(function, pending, self._n_jobs, prefer):
+        for index, output in self._execute(function, pending, prefer):
             if checkpoint is not None:
                 checkpoint.write(keys[index], output, tasks[index])
             record(index, output)
         return [outputs[index] for index in range(len(tasks))]
+
+    def _execute(
+        self,
+        function: Callable[..., Any],
+        tasks: Mapping[int, tuple[Any, ...]],
+        prefer: Literal["threads"] | None,
+    ) -> Iterator[tuple[int, Any]]:
+        """Each task's index and output, as soon as the backend can hand it over."""
+        n_jobs, (backend, configured) = self._n_jobs, joblib.parallel.get_active_backend(prefer)
+        if n_jobs is None and configured is None and prefer == "threads" and backend.uses_threads:
+            n_jobs = -1
+        if not tasks or (n_jobs or configured or backend.default_n_jobs) == 1:
+            return (_indexed(function, index, task) for index, task in tasks.items())
+        calls = [joblib.delayed(_indexed)(function, index, task) for index, task in tasks.items()]
+        # Tasks get their own writable copies, so they behave as they do in series.
+        parallel = partial(joblib.Parallel, n_jobs, prefer=prefer, max_nbytes=None)
+        if backend.supports_return_generator:
+            return parallel(return_as="generator_unordered")(calls)
+        # The other backends, Ray's among them, would start new workers for every batch.
+        self._pool = self._pool or self._cleanup.enter_context(parallel())
+        return iter(self._pool(calls))
 
     def _issue_keys(self, count: int) -> range:
         self._tasks_issued += count
@@ -143,31 +169,6 @@ def as_seed(rng: Seed) -> int:
         raise type(error)(message) from None
     # 53 bits survive a trip through JSON in any language.
     return int(generator.integers(2**53))
-
-
-def _execute(
-    function: Callable[..., Any],
-    tasks: Mapping[int, tuple[Any, ...]],
-    n_jobs: int | None,
-    prefer: Literal["threads"] | None,
-) -> Iterator[tuple[int, Any]]:
-    """Each task's index and output, as soon as the backend can hand it over."""
-    backend, configured_jobs = joblib.parallel.get_active_backend(prefer=prefer)
-    if n_jobs is None and configured_jobs is None and prefer == "threads" and backend.uses_threads:
-        n_jobs = -1
-    if not tasks or (n_jobs or configured_jobs or backend.default_n_jobs) == 1:
-        yield from (_indexed(function, index, task) for index, task in tasks.items())
-        return
-    calls = [joblib.delayed(_indexed)(function, index, task) for index, task in tasks.items()]
-    streams = backend.supports_return_generator
-    # Tasks get their own writable copies, so they behave as they do in series.
-    parallel = joblib.Parallel(
-        n_jobs,
-        prefer=prefer,
-        max_nbytes=None,
-        return_as="generator_unordered" if streams else "list",
-    )
-    yield from parallel(calls)
 
 
 def _indexed(function: Callable[..., Any], index: int, task: tuple[Any, ...]) -> tuple[int, Any]:

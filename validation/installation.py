@@ -19,8 +19,10 @@ def check(python: str, wheel: Path, folder: Path) -> None:
     run(folder, python, "-m", "venv", "--clear", "environment")
     pip, command = (folder / "environment" / "bin" / name for name in ("pip", "rareevent"))
     version = run(folder, python, "--version").strip()
+    # Older pips refuse a git URL that names no host.
+    urls = {"wheel": wheel.as_uri(), "git": f"git+file://localhost{CHECKOUT.as_posix()}"}
     for extra in ("", "[lm]"):
-        for name, url in {"wheel": wheel.as_uri(), "git": f"git+{CHECKOUT.as_uri()}"}.items():
+        for name, url in urls.items():
             pinned = CHECKOUT / "constraints.txt"
             run(folder, pip, "install", "-q", "-c", pinned, f"rareevent{extra} @ {url}")
             answered = "Entropy:" in run(folder, command, "demo")

@@ -31,7 +31,7 @@ _RELAXATION_SHARE = 0.04
 _SEARCH_END, _LATEST_END, _FINISHING_END = 0.62, 0.72, 0.8
 _MANY_MODES = 8
 _NEARLY_LISTED = 0.2  # the share of the probes that no known mode explains
-_MOST_THIN_NORMALS = 10
+_MOST_THIN_NORMALS, _NARROW_STEP = 10, 0.2
 _AMPLE_EFFORT = 12_000
 _MOST_ADOPTED = 100  # cut sets, from a list that could not be finished
 
@@ -166,10 +166,15 @@ class _Explorer:
         """The few directions across a thin event, in which its gradients all lie."""
         question, climb = self.question, self.climb
         count = int(min(self._allowance(0.1) / (question.dimension + 3), _MOST_THIN_NORMALS))
-        if not climb.is_cramped or count < 2:
+        is_narrow = climb.arrived and climb.step_sizes[-1] < _NARROW_STEP
+        if count < 2 or not (climb.is_cramped or (is_narrow and len(self.atlas.anchors) < 3)):
             return None
         points = self.rng.permutation(np.unique(climb.points, axis=0))[:count]
-        normals = gradient_normals(question, points, self.rng, 3e-4 * climb.step_sizes[-1])
+        step = 3e-4 * climb.step_sizes[-1]
+        normals = gradient_normals(question, points[:3], self.rng, step)
+        if not climb.is_cramped and (normals @ normals[0]).min() > 0.5:
+            return None  # steps are short in the far tail of any event
+        normals = np.vstack([normals, gradient_normals(question, points[3:], self.rng, step)])
         _, sizes, directions = np.linalg.svd(normals, full_matrices=False)
         rank = int(np.sum(sizes > 0.05 * sizes[0]))
         return directions[:rank].T if 0 < rank < len(sizes) else None

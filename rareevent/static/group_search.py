@@ -22,7 +22,7 @@ _BLOCK = 5  # columns that are tried together before any is tried alone
 _NUDGE = 2.0  # in standard deviations
 _MOST_TESTED = 120  # hits at a time
 _MANY_CUT_SETS = 200
-FITTING_CALLS = 200  # the least that a group costs once it is found
+FITTING_CALLS = 70  # the least that a group costs once it is found
 
 
 class NotGroups(Exception):
@@ -73,29 +73,27 @@ class GroupSearch:
             found = len(self._groups)
             if found >= _TRIAL_GROUPS > before:
                 expected = found * given / max(given - len(hits) - found, 0.5)
+                if self._groups.sum(axis=0).max() == 1:  # so many more at most, if none overlap
+                    expected = min(expected, self._groups.size / self._groups.sum() - found)
                 self._afford(int(expected * (self._cost + FITTING_CALLS) / 2))
-            first, hits = hits[0], hits[1:]
-            if self._add_group(first):
+            # One that came out of hiding may lie in a group that has had its turn.
+            first, hits = self._unexplained(hits[:1], self._groups), hits[1:]
+            if len(first) and self._add_group(first[0]):
                 hits = self._unexplained(hits, self._groups[-1:])
         return len(self._groups) > before
 
     def _unexplained(self, hits: Floats, groups: Bools) -> Floats:
         """The hits that none of these groups makes alone, and those that hide behind one."""
-        own = groups & (self._groups.sum(axis=0) == 1)
-        open_hits = []
-        while len(hits):
-            sizes = groups.sum(axis=1)
-            likeliest = ((hits**2 @ groups.T - sizes) / np.sqrt(sizes)).argmax(axis=1)
-            self._afford(len(hits))
-            suffices = self._question.hits(hits * groups[likeliest])
-            open_hits.append(hits[~suffices])
-            rest = (hits * ~own[likeliest])[suffices & (hits * own[likeliest]).any(axis=1)]
-            hits = rest[self._question.hits(rest)]
-        hits = np.vstack([hits, *open_hits])
-        # The likeliest group by size is not always the one that did it.
-        for group in groups if len(groups) > 1 else ():
-            self._afford(len(hits))
-            hits = hits[~self._question.hits(hits * group)]
+        question, is_own = self._question, self._groups.sum(axis=0) == 1
+        for group in groups:
+            # A group that makes a hit has one of its largest coordinates.
+            largest = np.argsort(-np.abs(hits), axis=1)[:, : 2 * group.sum() + 1]
+            rows = np.flatnonzero(group[largest].any(axis=1))
+            self._afford(2 * len(rows))
+            rows = rows[question.hits(hits[rows] * group)]
+            rest = hits[rows] * ~(group & is_own)
+            hidden = rest[question.hits(rest)] if (group & is_own).any() else rest[:0]
+            hits = np.vstack([np.delete(hits, rows, axis=0), hidden])
         return hits
 
     def _add_group(self, hit: Floats) -> int:

@@ -19,7 +19,8 @@ from rareevent.weights import LogWeights
 _FITTING_END = 0.75  # of the effort
 _EVEN_SHARE = 0.15
 _GOOD_EFFORT = 8_000  # for one group
-_BORROWED_SLACK, _POOR_SECOND_MOMENT = 2.0, 40.0
+_TRIAL_DRAWS = 200
+_BORROWED_SLACK, _POOR_SECOND_MOMENT = 2.5, 40.0
 
 Solver = Callable[[Question, int], Mixture[Part] | None]
 
@@ -73,9 +74,10 @@ def fit_groups(
         spare = _FITTING_END * effort - question.calls - FITTING_CALLS * left
         trial = None
         for mixture, second_moment in donors.setdefault(len(columns), [])[-2:][::-1]:
-            if question.simulator.remaining < 4 * FITTING_CALLS:
+            if question.simulator.remaining < 4 * _TRIAL_DRAWS:
                 return None
-            trial = sample_round(own, mixture, FITTING_CALLS, rng)
+            draws = int(np.clip(spare / (2 * left), FITTING_CALLS, _TRIAL_DRAWS))
+            trial = sample_round(own, mixture, draws, rng)
             if trial.second_moment < _BORROWED_SLACK * second_moment:
                 break
             trial = None
@@ -110,7 +112,7 @@ def _solved(
             break
         own.restart_count()
         if (mixture := solve(own, effort)) is not None:
-            attempts.append((mixture, sample_round(own, mixture, FITTING_CALLS, rng)))
+            attempts.append((mixture, sample_round(own, mixture, _TRIAL_DRAWS, rng)))
             if attempts[-1][1].second_moment < _POOR_SECOND_MOMENT:
                 break
     return min(attempts, key=lambda attempt: attempt[1].second_moment, default=None)

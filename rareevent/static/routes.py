@@ -151,15 +151,20 @@ def _by_groups(
     log_bound: float,
     rng: np.random.Generator,
 ) -> Route:
+    missed = []
+
     def solve_one(own: Question, share: int) -> Mixture[Part] | None:
         route = _choose_route(own, share, rng)
-        return None if route.doubt == MISSED or route.missed else route.proposal()
+        if route.doubt == MISSED:
+            return None
+        missed.append(route.missed)
+        return route.proposal()
 
     fit = fit_groups(question, groups, effort, solve_one, rng)
     log_found = -math.inf if fit is None else fit.log_probability
     log_climbed = climb.log_probability - climb.tolerance - 1 if climb.arrived else -math.inf
     if fit is not None and log_found > log_climbed:
-        return Route(fit.second_moment, log_bound=log_bound, groups=fit.mixture)
+        return Route(fit.second_moment, log_bound=log_bound, missed=max(missed), groups=fit.mixture)
     splitting = climb if fallback.may_replace(question, climb, log_found) else None
     return Route(climb.call_variance, doubt=MISSED, splitting=splitting, log_bound=log_bound)
 
