@@ -16,7 +16,8 @@ from rareevent.arrays import Floats
 from validation.static_hard_problems import directions, exact, normals, tail
 from validation.static_problems import Problem
 
-_Q20, _Q30 = directions(20, 2), directions(30, 30)
+_Q20, _Q30, _Q35 = directions(20, 2), directions(30, 30), directions(35, 3)
+_RATES = np.linspace(0.6, 1.4, 36)
 _GROUPS = np.split(np.random.default_rng(5).permutation(40), [6, 13, 19, 26, 33])
 _SHAPES = np.linspace(0.8, 1.3, 40)
 _GRID = np.linspace(1e-3, 25, 25_000)
@@ -68,11 +69,14 @@ AWKWARD_PROBLEMS: list[Problem] = [
     exact("sphere_groups_100", normals(100), lambda x: _worst_sum(20)(x**2), 42, _any_of(20, stats.chi2.sf(42, 5))),
     exact("scattered_groups_40", list(map(stats.gamma, _SHAPES)), lambda x: np.max([x[:, group].sum(axis=1) for group in _GROUPS], axis=0), 30, 1 - np.prod([stats.gamma.cdf(30, _SHAPES[group].sum()) for group in _GROUPS])),
     exact("shared_input_groups_25", [stats.expon()] * 25, lambda x: x[:, 0] + _worst_sum(6)(x[:, 1:]), 25, _integral(np.exp(-_GRID) * _any_of(6, stats.gamma.sf(25 - _GRID, 4))) + np.exp(-25) + 1e-3 * _any_of(6, stats.gamma.sf(25, 4))),
+    exact("unequal_queues_36", list(map(stats.poisson, _RATES)), _worst_sum(4), 32, 1 - stats.poisson.cdf(31, _RATES.reshape(4, 9).sum(axis=1)).prod()),
+    exact("rayleigh_pairs_90", normals(90), lambda x: np.hypot(x[:, ::2], x[:, 1::2]).max(axis=1), 6, _any_of(45, np.exp(-18))),
     exact("rotated_groups_30", normals(30), lambda x: _worst_sum(6)((x @ _Q30) ** 2), 40, _any_of(6, stats.chi2.sf(40, 5))),
     # Thin in one or more directions.
     exact("thin_slab_10", normals(10), lambda x: -np.abs(x.sum(axis=1) / 10**0.5 - 1), -1e-6, 2e-6 * stats.norm.pdf(1)),
     exact("near_miss_6", normals(6), lambda x: -np.linalg.norm(x[:, :3] - x[:, 3:] - 1, axis=1), -0.02, stats.ncx2.cdf(0.02**2 / 2, 3, 1.5)),
     exact("tube_20", normals(20), lambda x: -np.linalg.norm(x @ _Q20 - [2, 1], axis=1), -0.005, stats.ncx2.cdf(0.005**2, 2, 5)),
+    exact("rotated_box_35", normals(35), lambda x: -np.abs(x @ _Q35 - [2.5, -2, 1]).max(axis=1), -0.1, np.prod(tail(np.array([2.4, 1.9, 0.9])) - tail(np.array([2.6, 2.1, 1.1])))),
     # Test statistics.
     exact("dice_30", [stats.randint(1, 7)] * 30, lambda x: x.sum(axis=1), 155, reduce(np.convolve, [np.r_[0, np.full(6, 1 / 6)]] * 30)[155:].sum()),
     exact("f_ratio_15", normals(15), lambda x: np.mean(x[:, :5] ** 2, axis=1) / np.mean(x[:, 5:] ** 2, axis=1), 60, stats.f.sf(60, 5, 10)),

@@ -12,7 +12,7 @@ from validation.static_system_problems import fault_tree, lost_load, random_cut_
 
 _Q8, _Q35, _Q70, _Q120 = directions(8, 2), directions(35, 3), directions(70, 6), directions(120, 12)
 _LEVELS = np.linspace(5, 5.6, 12)
-_RATES = np.linspace(0.6, 1.4, 36)
+_SHAPES = np.linspace(0.6, 1.4, 42)
 _SPREADS = np.geomspace(0.5, 1.5, 40)
 _CENTRES = np.array([[3.5, 2, 0], [-1, -3, 2.8], [0, 2.5, -3.4]])
 
@@ -30,12 +30,12 @@ HELD_OUT_PROBLEMS: list[Problem] = [
     # Many modes in many dimensions.
     exact("two_sided_12_of_120", normals(120), lambda x: (np.abs(x @ _Q120) - _LEVELS).max(axis=1), 0, _union(2 * tail(_LEVELS))),
     exact("rotated_pairs_70", normals(70), lambda x: (x @ _Q70).reshape(-1, 3, 2).min(axis=2).max(axis=1), 3.3, _union(np.full(3, tail(3.3) ** 2))),
-    exact("unequal_queues_36", list(map(stats.poisson, _RATES)), lambda x: x.reshape(-1, 4, 9).sum(axis=2).max(axis=1), 32, _union(stats.poisson.sf(31, _RATES.reshape(4, 9).sum(axis=1)))),
-    exact("rayleigh_pairs_90", normals(90), lambda x: np.hypot(x[:, ::2], x[:, 1::2]).max(axis=1), 6, _union(np.full(45, np.exp(-18)))),
+    exact("unequal_tanks_42", list(map(stats.gamma, _SHAPES)), lambda x: x.reshape(-1, 6, 7).sum(axis=1).max(axis=1), 27, _union(stats.gamma.sf(27, _SHAPES.reshape(6, 7).sum(axis=0)))),
+    exact("maxwell_speeds_60", normals(60), lambda x: np.linalg.norm(x.reshape(-1, 20, 3), axis=2).max(axis=1), 6.2, _union(np.full(20, stats.maxwell.sf(6.2)))),
     exact("logistic_max_150", [stats.logistic()] * 150, lambda x: np.abs(x).max(axis=1), 19, _union(np.full(150, 2 * stats.logistic.sf(19)))),
     # Narrow or bounded.
     exact("three_balls_3", normals(3), _nearest_centre, -0.4, stats.ncx2.cdf(0.16, 3, np.sum(_CENTRES**2, axis=1)).sum()),
-    exact("rotated_box_35", normals(35), lambda x: -np.abs(x @ _Q35 - [2.5, -2, 1]).max(axis=1), -0.1, np.prod(tail(np.array([2.4, 1.9, 0.9])) - tail(np.array([2.6, 2.1, 1.1])))),
+    exact("rotated_ball_35", normals(35), lambda x: -np.linalg.norm(x @ _Q35 - [2, 2.5, -1], axis=1), -0.15, stats.ncx2.cdf(0.15**2, 3, 11.25)),
     exact("gamma_window_6", [stats.gamma(2)] * 6, lambda x: -np.abs(x.sum(axis=1) - 33), -0.2, stats.gamma.sf(32.8, 12) - stats.gamma.sf(33.2, 12)),
     exact("wedge_tip_8", normals(8), lambda x: x @ _Q8[:, 0] - 6 * np.abs(x @ _Q8[:, 1]), 4, average_over_normal(lambda z: tail(4 + 6 * abs(z)))),
     # Flat, discrete or discontinuous.

@@ -109,6 +109,7 @@ class _Explorer:
         self._climbs_first = effort >= max(_AMPLE_EFFORT, 5 * question.dimension)
         self._may_drift = not self._climbs_first and question.dimension > LOW_DIMENSION // 2
         self._drifted: Component | None = None
+        self._lacks_groups = False
         self._unlisted: CutSets | None = None
 
     def explore(self) -> Exploration:
@@ -151,11 +152,12 @@ class _Explorer:
         allowance = _RELAXATION_SHARE * self.effort * (3 if lonely else 1)
         # The strays of a continuum only lie between its design points.
         starts = strays[:0] if atlas.is_continuum or self._drifted else strays
+        unseen = 0.0 if self._drifted else atlas.unseen_share(self.probed, climb.points)
         return Exploration(
             climb=climb,
             atlas=atlas,
             thin_span=self._thin_span(),
-            unseen_share=0.0 if self._drifted else atlas.unseen_share(self.probed, climb.points),
+            unseen_share=max(unseen, self._lacks_groups),
             stray_share=len(strays) / max(len(self.probed) - atlas.searched, 1),
             drifted=self._drifted,
             unlisted=self._unlisted,
@@ -248,6 +250,7 @@ class _Explorer:
             search = GroupSearch(self.question, self._probe_hits, self.effort, self.rng)
             with suppress(NotGroups):
                 raise _Listed(search.list_all(self._known_hits(), only_votes=only_votes))
+            self._lacks_groups = search.has_many and not only_votes
 
     def _drift(self) -> None:
         may_drift, self._may_drift = self._may_drift, False

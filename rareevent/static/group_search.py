@@ -15,13 +15,13 @@ from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.question import Question
 
 _PROBE_SHARE = 0.025
-_TRIAL_SHARE, _END = 0.1, 0.65  # of the effort
+_TRIAL_SHARE, _END = 0.1, 0.72  # of the effort
 _TRIAL_GROUPS, _MOST_MISFIRES = 3, 4
 _FIRST_COLUMNS, _DENSE_SHARE = 24, 0.75  # a first look, which tells when nearly all inputs matter
 _BLOCK = 5  # columns that are tried together before any is tried alone
 _NUDGE = 2.0  # in standard deviations
 _MOST_TESTED = 120  # hits at a time
-_MANY_CUT_SETS = 200
+_MANY_CUT_SETS, _MANY_GROUPS = 200, 8
 FITTING_CALLS = 70  # the least that a group costs once it is found
 
 
@@ -43,6 +43,11 @@ class GroupSearch:
         self._cost = question.dimension // 2 + 4 * BISECTION_CALLS  # about, for one group
         self._groups = np.empty((0, question.dimension), dtype=bool)
         self._misfires = 0
+
+    @property
+    def has_many(self) -> bool:
+        """Whether it found many separate groups, which no other fit is likely to cover."""
+        return len(self._groups) >= _MANY_GROUPS and self._groups.sum(axis=0).max() == 1
 
     def list_all(self, hits: Floats, *, only_votes: bool) -> list[Ints]:
         """The columns of each group. ``only_votes`` leaves alone those with few cut sets."""
@@ -89,10 +94,12 @@ class GroupSearch:
             # A group that makes a hit has one of its largest coordinates.
             largest = np.argsort(-np.abs(hits), axis=1)[:, : 2 * group.sum() + 1]
             rows = np.flatnonzero(group[largest].any(axis=1))
-            self._afford(2 * len(rows))
+            self._afford(3 * len(rows))
             rows = rows[question.hits(hits[rows] * group)]
             rest = hits[rows] * ~(group & is_own)
-            hidden = rest[question.hits(rest)] if (group & is_own).any() else rest[:0]
+            hidden = rest[question.hits(rest)]
+            if (group & ~is_own).any():  # the shared inputs may suffice alone
+                hidden = hidden[~question.hits(hidden * group)]
             hits = np.vstack([np.delete(hits, rows, axis=0), hidden])
         return hits
 

@@ -16,7 +16,7 @@ from rareevent.static.planning import LEAST_EFFORT
 from rareevent.static.question import Question
 from rareevent.weights import LogWeights
 
-_FITTING_END = 0.75  # of the effort
+_FITTING_END = 0.8  # of the effort
 _EVEN_SHARE = 0.15
 _GOOD_EFFORT = 8_000  # for one group
 _TRIAL_DRAWS = 200
@@ -85,7 +85,8 @@ def fit_groups(
             # The first of its size gets more, in the hope that the others can borrow its fit.
             is_first = not donors[len(columns)]
             rivals = min(left, len(set(map(len, groups[done:]))) + 2) if is_first else left
-            share = int(np.clip(spare / rivals, LEAST_EFFORT, _GOOD_EFFORT))
+            most = min(_GOOD_EFFORT, question.simulator.remaining / 3)
+            share = int(max(min(spare / rivals, most), LEAST_EFFORT))
             if (solved := _solved(own, share, solve, rng)) is None:
                 return None
             mixture, trial = solved

@@ -88,6 +88,7 @@ def test_the_coverage_count_rejects_a_bias_of_five_percent(monkeypatch):
         ("sphere_groups_100", 0.1),
         ("scattered_groups_40", 0.06),
         ("shared_input_groups_25", 0.05),
+        ("rayleigh_pairs_90", 0.1),
         ("near_miss_6", 0.02),
         ("tube_20", 0.02),
     ],
