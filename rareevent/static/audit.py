@@ -50,9 +50,10 @@ def missed_share(question: Question, exploration: Exploration, fitted: Blend, la
         for points, weight in witnesses
         if len(points)
     ]
-    # A rival that wins, or serves beside many witnesses, needs no list of modes: they test it.
+    # Counting the modes not yet listed is the cruder test, for when nothing else could cover them
+    # or tell whether it does.
     is_witnessed = len(exploration.held_out) > 0 and exploration.stray_share > 0.3
-    if fitted.rival_share < (0.15 if is_witnessed else 0.5) and exploration.unseen_share > 0.05:
+    if not is_witnessed and fitted.rival_share < 0.5 and exploration.unseen_share > 0.05:
         shares.append(exploration.unseen_share)
     share = max(shares, default=0.0)
     return share if share > max(0.7 * math.sqrt(last.second_moment / calls), 0.01) else 0.0
