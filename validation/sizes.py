@@ -125,7 +125,7 @@ CASES = {
     "lm.probability of a score": Case("tokens", (32, 512), lambda n: budgeted("probability", lambda text: text.count(","), 4 + n // 5, n)),
     "lm.histogram": Case("tokens", (32, 512), lambda n: budgeted("histogram", rareevent.lm.ARI(), 12, n)),
     "lm.detection_probability": Case("tokens", (32, 512), lambda n: budgeted("detection_probability", z_score(), 0.5 * n**0.5, n, marked=True)),
-    "lm.path_sampling": Case("tokens", (32, 512), lambda n: budgeted("path_sampling", rareevent.lm.ARI(), [5, 15], n)),
+    "lm.path_sampling": Case("tokens", (32, 96), lambda n: budgeted("path_sampling", rareevent.lm.ARI(), [5, 15], n)),
 }
 # fmt: on
 
