@@ -140,13 +140,14 @@ class Run:
     ) -> Iterator[tuple[int, Any]]:
         """Each task's index and output, as soon as the backend can hand it over."""
         n_jobs, (backend, configured) = self._n_jobs, joblib.parallel.get_active_backend(prefer)
-        if n_jobs is None and configured is None and prefer == "threads" and backend.uses_threads:
+        uses_threads = getattr(backend, "uses_threads", False)
+        if n_jobs is None and configured is None and prefer == "threads" and uses_threads:
             n_jobs = -1
         if not tasks or (n_jobs or configured or backend.default_n_jobs) == 1:
             return (_indexed(function, index, task) for index, task in tasks.items())
         calls = [joblib.delayed(_indexed)(function, index, task) for index, task in tasks.items()]
         # Tasks get their own writable copies, so they behave as they do in series.
-        parallel = partial(joblib.Parallel, n_jobs, prefer=prefer, max_nbytes=None)
+        parallel = partial(joblib.Parallel, n_jobs, prefer=prefer, max_nbytes=None, batch_size=1)
         if backend.supports_return_generator:
             return parallel(return_as="generator_unordered")(calls)
         # The other backends, Ray's among them, would start new workers for every batch.

@@ -136,3 +136,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         rareevent.save([serial("probability"), total], path)
     assert contents(rareevent.load(path)) == contents(serial("probability"))
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_process_backend_with_no_worker_count_serves_work_that_prefers_threads():
+    with joblib.parallel_config("loky"), run.Run("test", {}, rng=0) as context:
+        assert context.map(abs, [(-1,), (2,)], prefer="threads") == [1, 2]
