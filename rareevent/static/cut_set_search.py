@@ -16,12 +16,12 @@ from scipy import special
 from rareevent.arrays import Floats, Ints
 from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.cut_sets import NO_PART, CutSets
+from rareevent.static.probes import confirming_draws
 from rareevent.static.question import Question
 from rareevent.static.sparse_modes import most_calls, sparse_points
 
 _MOST_CUT_SETS = 5_000
 _LARGEST_WAVE = 6
-_PROBE_SHARE = 0.025
 # A finished list needs few final draws, so a search that goes well may take most of the effort.
 _TRIAL_END, _END = 0.55, 0.88
 _RESERVE = 64  # calls for a final sample, whatever happens
@@ -87,7 +87,7 @@ class CutSetSearch:
         # Fresh hits must add nothing, in numbers that meet a few times each cut set not guessed.
         clean = 0
         while clean < 3 * self._reductions + 24:
-            fresh = self._probe(self._afford(max(int(_PROBE_SHARE * self._effort), 100)))
+            fresh = self._probe(self._afford(confirming_draws(self._effort)))
             clean = 0 if self._explain(fresh) else clean + len(fresh)
         return self.cut_sets()
 

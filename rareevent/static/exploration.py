@@ -23,7 +23,6 @@ from rareevent.static.question import Question
 
 # Shares of the effort, which is the budget unless that is far more than a fit can use.
 _LADDER_SHARE = 0.012
-_PROBE_SHARE = 0.025
 _SHELL_SHARE = 0.05
 _IMAGE_SHARE = 0.005
 _AXIS_SHARE = 0.15
@@ -208,7 +207,7 @@ class _Explorer:
         self.probed = np.vstack([self.probed, self._fresh_hits(0)])
 
     def _fresh_hits(self, least_draws: float) -> Floats:
-        count = int(min(max(_PROBE_SHARE * self.effort, least_draws), self._allowance()))
+        count = int(min(max(probes.PROBE_SHARE * self.effort, least_draws), self._allowance()))
         return self._probe_hits(count)
 
     def _search(self, hits: Floats) -> int:

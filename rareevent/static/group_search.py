@@ -12,9 +12,9 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
+from rareevent.static.probes import confirming_draws
 from rareevent.static.question import Question
 
-_PROBE_SHARE = 0.025
 _TRIAL_SHARE, _END = 0.1, 0.72  # of the effort
 _TRIAL_GROUPS, _MOST_MISFIRES = 3, 4
 _FIRST_COLUMNS, _DENSE_SHARE = 24, 0.75  # a first look, which tells when nearly all inputs matter
@@ -64,7 +64,7 @@ class GroupSearch:
         # Fresh hits must add nothing, in numbers that meet each group a few times.
         clean = 0
         while clean < 4 * len(self._groups) + 24:
-            fresh = self._probe(self._afford(max(int(_PROBE_SHARE * self._effort), 100)))
+            fresh = self._probe(self._afford(confirming_draws(self._effort)))
             clean = 0 if self._explain(fresh[:_MOST_TESTED]) else clean + len(fresh)
         if len(self._groups) < 2:
             raise NotGroups

@@ -9,7 +9,13 @@ from rareevent.static.question import Question
 
 FARTHEST_REACH = 48.0  # in standard deviations
 SCALES = 1.4 ** np.arange(1, 12)
+PROBE_SHARE = 0.025  # of the effort, for one batch of inflated draws
 _ENOUGH_HIT_RATE = 0.2
+
+
+def confirming_draws(effort: int) -> int:
+    """The inflated draws in one test of whether a list of cut sets or groups is complete."""
+    return max(int(PROBE_SHARE * effort), 100)
 
 
 def inflated_hits(question: Question, scale: float, count: int, rng: np.random.Generator) -> Floats:
