@@ -11,10 +11,10 @@ import numpy as np
 
 from rareevent import Estimate, lm
 from rareevent.arrays import Floats, Ints
-from rareevent.heavy_tails import allow_for_unseen_terms
-from rareevent.lm.decoding import Hook, Step, decode
-from rareevent.lm.prefixes import Prefixes
-from rareevent.weights import LogWeights
+from rareevent.lm.engine.decoding import Hook, Step, decode
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.stats.heavy_tails import allow_for_unseen_terms
+from rareevent.stats.weights import LogWeights
 
 BOLDNESS = 0.5  # the power of the token's probability by which a prefix is cloned
 MOST_COPIES = 32

@@ -11,13 +11,13 @@ import numpy as np
 
 from lm import tail_events
 from rareevent.arrays import Floats, Ints
-from rareevent.lm.loading import load
-from rareevent.lm.paths.candidates import CANDIDATES, Contest
-from rareevent.lm.paths.chains import Question
-from rareevent.lm.paths.pooling import Pool
-from rareevent.lm.paths.samples import sample_paths
-from rareevent.lm.readability import ARI
-from rareevent.run import Run
+from rareevent.lm.backends.transformers.loading import load
+from rareevent.lm.events.path_sampling.candidates import CANDIDATES, Contest
+from rareevent.lm.events.path_sampling.chains import Question
+from rareevent.lm.events.path_sampling.pooling import Pool
+from rareevent.lm.events.path_sampling.samples import sample_paths
+from rareevent.lm.observables.readability import ARI
+from rareevent.runtime.run import Run
 
 PAPER = {
     "selection": 0.88,

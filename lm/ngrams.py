@@ -12,13 +12,13 @@ import numpy as np
 
 from rareevent import lm
 from rareevent.arrays import Floats, Ints
-from rareevent.lm.decoding import decode
-from rareevent.lm.phrases.count import EachCount, Spellings
-from rareevent.lm.phrases.text import word_runs
-from rareevent.lm.phrases.token_index import token_index
-from rareevent.lm.prefixes import Prefixes
-from rareevent.lm.sampling import collect_terms
-from rareevent.run import Run
+from rareevent.lm.engine.decoding import decode
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.lm.events.patterns.count import EachCount, Spellings
+from rareevent.lm.events.patterns.text import word_runs
+from rareevent.lm.events.patterns.token_index import token_index
+from rareevent.lm.means.terms import collect_terms
+from rareevent.runtime.run import Run
 
 TEXT = """The river rises in the hills to the north of the town and flows slowly toward the sea.
 For many years the people who lived along its banks made a living from fishing and from trade.

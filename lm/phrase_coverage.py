@@ -11,7 +11,7 @@ import numpy as np
 
 from lm.tail_events import MAX_TOKENS, MODEL, PHRASE_HITS, PROMPT, SAMPLES
 from rareevent import lm
-from rareevent.lm.phrases.mention import phrase_probability
+from rareevent.lm.events.patterns.mention import phrase_probability
 
 RARE = "quantum mechanics is"
 

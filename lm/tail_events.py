@@ -6,8 +6,8 @@ The sample was 602,112 independent completions of at most 32 tokens, in float32 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rareevent.lm.readability import ARI
-from rareevent.lm.text_counts import count_text
+from rareevent.lm.observables.readability import ARI
+from rareevent.lm.observables.text_counts import count_text
 
 MODEL = "EleutherAI/pythia-14m"
 PROMPT = "Once upon a time, in a big forest, there lived a"

@@ -12,7 +12,7 @@ import statistics
 from lm import tail_events
 from lm.tail_events import Event
 from rareevent import lm
-from rareevent.estimate import Estimate
+from rareevent.stats.estimate import Estimate
 
 _RARE = 1e-3
 

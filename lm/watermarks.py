@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from rareevent import lm
-from rareevent.lm.model import Model
-from rareevent.lm.watermarks.grid import WatermarkGrid
+from rareevent.lm.engine.model import Model
+from rareevent.lm.events.watermarks.grid import WatermarkGrid
 
 PROMPT = "The city council met on Tuesday to discuss"
 RAREST = 1e-3

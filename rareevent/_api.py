@@ -1,16 +1,31 @@
 """The public names of the core."""
 
-from rareevent.chain_diagnostics import (
-    ChainDiagnostics,
-    chain_mean,
-    diagnose_chains,
-    effective_sample_size,
-    split_r_hat,
-)
-from rareevent.checkpoint import CheckpointError
-from rareevent.control_variates import cross_fit
-from rareevent.draws import standard_normals
-from rareevent.efficiency import (
+from rareevent.markov.estimator import hitting_probability
+from rareevent.markov.named.adaptive_multilevel_splitting import adaptive_multilevel_splitting
+from rareevent.markov.named.bias import GridCrossing, brownian_grid_crossing, perturbation_bound
+from rareevent.markov.named.finite import StoppedKernel, finite_log_normalizers, stopped_kernel
+from rareevent.markov.named.stopped import StoppedEstimate, simulate_stopped
+from rareevent.markov.result import HittingEstimate, HittingTime
+from rareevent.multistate.estimators import mbar, mbar_tilted
+from rareevent.multistate.reweighting import Reweighting
+from rareevent.runtime.checkpoint import CheckpointError
+from rareevent.runtime.run import VERSION
+from rareevent.runtime.storage import load, save
+from rareevent.smc.draws import standard_normals
+from rareevent.smc.model import FeynmanKac
+from rareevent.smc.moves import CrankNicolson, Metropolis, Move
+from rareevent.smc.normalizers import ParticleEstimate, feynman_kac
+from rareevent.smc.resampling import resample
+from rareevent.smc.update import ParticleUpdate, particle_update
+from rareevent.static.copulas import GaussianCopula, StudentCopula
+from rareevent.static.estimator import probability
+from rareevent.static.events import Event
+from rareevent.static.expectations import expectation
+from rareevent.static.modes import FailureMode
+from rareevent.static.named.admissibility import Verdict, check_admissible
+from rareevent.static.named.conditioned import zero_variance_proposal
+from rareevent.static.named.cross_entropy import CrossEntropyEstimate, cross_entropy
+from rareevent.static.named.efficiency import (
     Efficiency,
     RaritySweep,
     gaussian_tail_bounds,
@@ -18,18 +33,12 @@ from rareevent.efficiency import (
     measure_efficiency,
     rarity_sweep,
 )
-from rareevent.estimate import Estimate
-from rareevent.histogram import Histogram
-from rareevent.multistate.estimators import mbar, mbar_tilted
-from rareevent.multistate.reweighting import Reweighting
-from rareevent.particles.bias import GridCrossing, brownian_grid_crossing, perturbation_bound
-from rareevent.particles.finite import StoppedKernel, finite_log_normalizers, stopped_kernel
-from rareevent.particles.hitting.adaptive import adaptive_multilevel_splitting
-from rareevent.particles.hitting.estimator import hitting_probability
-from rareevent.particles.hitting.result import HittingEstimate, HittingTime
-from rareevent.particles.model import FeynmanKac
-from rareevent.particles.moves import CrankNicolson, Metropolis, Move
-from rareevent.particles.nested import (
+from rareevent.static.named.families import Bernoulli, Categorical, Exponential, Gamma
+from rareevent.static.named.finite_cross_entropy import CrossEntropyChoice, finite_cross_entropy
+from rareevent.static.named.finite_variance import check_finite_variance
+from rareevent.static.named.gaussians import Gaussian, GaussianMixture
+from rareevent.static.named.importance_sampling import ImportanceEstimate, importance_sampling
+from rareevent.static.named.independent_splitting import (
     IndependentSplittingEstimate,
     independent_splitting,
     level_probabilities,
@@ -38,36 +47,27 @@ from rareevent.particles.nested import (
     splitting_variance_bound,
     tail_samplers,
 )
-from rareevent.particles.normalizers import ParticleEstimate, feynman_kac
-from rareevent.particles.splitting import SplittingEstimate, adaptive_splitting, sir_splitting
-from rareevent.particles.stopped import StoppedEstimate, simulate_stopped
-from rareevent.particles.update import ParticleUpdate, particle_update
-from rareevent.pooling import PooledEstimate, pool
-from rareevent.resampling import resample
-from rareevent.result import Provenance, Result
-from rareevent.run import VERSION
-from rareevent.selection import select_by_cross_fitting
-from rareevent.static.admissibility import Verdict, check_admissible
-from rareevent.static.conditioned import zero_variance_proposal
-from rareevent.static.copulas import GaussianCopula, StudentCopula
-from rareevent.static.default import probability
-from rareevent.static.entropy_candidates import CrossEntropyChoice, finite_cross_entropy
-from rareevent.static.entropy_levels import CrossEntropyEstimate, cross_entropy
-from rareevent.static.events import Event
-from rareevent.static.expectations import expectation
-from rareevent.static.families import Bernoulli, Categorical, Exponential, Gamma
-from rareevent.static.gaussians import Gaussian, GaussianMixture
-from rareevent.static.importance import ImportanceEstimate, importance_sampling
-from rareevent.static.laws import Family, Law
-from rareevent.static.modes import FailureMode
-from rareevent.static.regions import Box, FiniteSet, HalfSpace, Interval
-from rareevent.static.reliability import EventSamples, ProbabilityEstimate
+from rareevent.static.named.laws import Family, Law
+from rareevent.static.named.regions import Box, FiniteSet, HalfSpace, Interval
+from rareevent.static.named.splitting import SplittingEstimate, adaptive_splitting, sir_splitting
+from rareevent.static.result import EventSamples, ProbabilityEstimate
 from rareevent.static.simulator import ScoreError
-from rareevent.static.tail_sample import ExceedanceCurve
-from rareevent.static.variance import check_finite_variance
-from rareevent.status import Status
-from rareevent.storage import load, save
-from rareevent.weights import LogWeights
+from rareevent.stats.chain_diagnostics import (
+    ChainDiagnostics,
+    chain_mean,
+    diagnose_chains,
+    effective_sample_size,
+    split_r_hat,
+)
+from rareevent.stats.control_variates import cross_fit
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.histogram import Histogram
+from rareevent.stats.pooling import PooledEstimate, pool
+from rareevent.stats.result import Provenance, Result
+from rareevent.stats.selection import select_by_cross_fitting
+from rareevent.stats.status import Status
+from rareevent.stats.weighted_sample import ExceedanceCurve
+from rareevent.stats.weights import LogWeights
 
 __version__ = VERSION
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from rareevent.estimate import Estimate
-from rareevent.result import Result, plain
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.result import Result, plain
 
 # Raw samples would bury the answer. --save keeps them.
 _BULKY_FIELDS = ("tail_sample", "samples", "replicates", "paths", "traces")

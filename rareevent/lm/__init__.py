@@ -4,26 +4,32 @@ from rareevent.extras import require_extra
 
 require_extra("lm", "torch", "transformers")
 
-from rareevent.lm.comparison import EstimatorComparison, compare_estimators
-from rareevent.lm.completions import Completions
-from rareevent.lm.enumeration import enumerate_completions
-from rareevent.lm.events import probability
-from rareevent.lm.expectations import expectation
-from rareevent.lm.generation import sample
-from rareevent.lm.gradient_noise import GradientVariance, gradient_variance
-from rareevent.lm.gradients import sequence_loss
-from rareevent.lm.histograms import histogram
-from rareevent.lm.loading import load
-from rareevent.lm.log_probability import LogProbability
-from rareevent.lm.losses import KL, Brier, Entropy, PowerRegret
-from rareevent.lm.model import Model
-from rareevent.lm.observables import Batched, Observable, Tracker
-from rareevent.lm.paths.estimator import PathHistogram, path_sampling
-from rareevent.lm.paths.learned import LearnedPotential
-from rareevent.lm.phrases.count import Count, EachCount
-from rareevent.lm.phrases.mention import PhraseProbability
-from rareevent.lm.phrases.ngrams import NgramStatistics, ngram_statistics
-from rareevent.lm.potentials import (
+from rareevent.lm.backends.table import TableModel
+from rareevent.lm.backends.transformers.loading import load
+from rareevent.lm.engine.completions import Completions
+from rareevent.lm.engine.generation import sample
+from rareevent.lm.engine.model import Model
+from rareevent.lm.engine.token_classes import TokenClasses
+from rareevent.lm.events.estimator import probability
+from rareevent.lm.events.histograms import histogram
+from rareevent.lm.events.path_sampling.estimator import PathHistogram, path_sampling
+from rareevent.lm.events.path_sampling.learned import LearnedPotential
+from rareevent.lm.events.patterns.count import Count, EachCount
+from rareevent.lm.events.patterns.mention import PhraseProbability
+from rareevent.lm.events.patterns.ngrams import NgramStatistics, ngram_statistics
+from rareevent.lm.events.result import Example, TailEstimate
+from rareevent.lm.events.watermarks.detection import detection_probability
+from rareevent.lm.events.watermarks.grid import WatermarkGrid, watermark_grid
+from rareevent.lm.events.watermarks.scheme import Watermark
+from rareevent.lm.events.watermarks.score import WatermarkScore
+from rareevent.lm.means.comparison import EstimatorComparison, compare_estimators
+from rareevent.lm.means.estimator import expectation
+from rareevent.lm.means.result import Expectation, Expectations
+from rareevent.lm.observables.base import Batched, Observable, Tracker
+from rareevent.lm.observables.enumeration import enumerate_completions
+from rareevent.lm.observables.log_probability import LogProbability
+from rareevent.lm.observables.losses import KL, Brier, Entropy, PowerRegret
+from rareevent.lm.observables.potentials import (
     ObservedPrefixPotential,
     OraclePotential,
     Potential,
@@ -31,15 +37,9 @@ from rareevent.lm.potentials import (
     TextPotential,
     WithPotential,
 )
-from rareevent.lm.readability import ARI
-from rareevent.lm.summaries import Expectation, Expectations
-from rareevent.lm.table import TableModel
-from rareevent.lm.tails.results import Example, TailEstimate
-from rareevent.lm.token_classes import TokenClasses
-from rareevent.lm.watermarks.detection import detection_probability
-from rareevent.lm.watermarks.grid import WatermarkGrid, watermark_grid
-from rareevent.lm.watermarks.scheme import Watermark
-from rareevent.lm.watermarks.score import WatermarkScore
+from rareevent.lm.observables.readability import ARI
+from rareevent.lm.training.gradient_noise import GradientVariance, gradient_variance
+from rareevent.lm.training.gradients import sequence_loss
 
 __all__ = [
     "ARI",

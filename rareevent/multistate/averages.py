@@ -14,7 +14,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.multistate.chains import ChainLayout
 from rareevent.multistate.mixture import Mixture
 from rareevent.multistate.solver import newton, solve_laplacian
-from rareevent.weights import LogWeights
+from rareevent.stats.weights import LogWeights
 
 _SMALL_REPLICATE_STEP = 1e-2  # leaves an error near 1e-4, far below the spread of the replicates
 

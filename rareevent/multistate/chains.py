@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from rareevent.arrays import Floats, Ints
-from rareevent.chain_diagnostics import SHORTEST_CHAIN
+from rareevent.stats.chain_diagnostics import SHORTEST_CHAIN
 
 _FEWEST_WHOLE_CHAINS = 8
 _PIECES = 16

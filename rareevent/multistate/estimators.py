@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Floats, Ints
-from rareevent.chain_diagnostics import ChainDiagnostics, diagnose_chains
 from rareevent.multistate.chains import ChainLayout
 from rareevent.multistate.mixture import Mixture, UnsupportedSampleError, refuse_bad_sample
 from rareevent.multistate.normalizers import Normalizers, linked_groups
 from rareevent.multistate.reweighting import Reweighting
 from rareevent.multistate.solver import solve
 from rareevent.multistate.states import DenseStates, States, TiltedStates
-from rareevent.status import Status
+from rareevent.stats.chain_diagnostics import ChainDiagnostics, diagnose_chains
+from rareevent.stats.status import Status
 
 MOST_STATES = 5_000  # each step factorises a K x K matrix
 

@@ -12,7 +12,7 @@ from rareevent.multistate.averages import share_totals
 from rareevent.multistate.chains import ChainLayout
 from rareevent.multistate.mixture import check_log_density
 from rareevent.multistate.solver import Solution, solve_laplacian
-from rareevent.weights import HEAVY_TAIL_INDEX, LogWeights
+from rareevent.stats.weights import HEAVY_TAIL_INDEX, LogWeights
 
 # Two states are linked if their log ratio is known this well: they share about four samples.
 _LINKING_ERROR = 0.5

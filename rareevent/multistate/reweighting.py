@@ -9,9 +9,6 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_count, as_number
 from rareevent.arrays import Floats, Ints
-from rareevent.chain_diagnostics import R_HAT_LIMIT, ChainDiagnostics
-from rareevent.estimate import Estimate, Quantity
-from rareevent.histogram import Histogram, bin_index, check_edges
 from rareevent.multistate.averages import (
     Spread,
     Terms,
@@ -23,10 +20,13 @@ from rareevent.multistate.chains import ChainLayout
 from rareevent.multistate.mixture import Mixture, check_log_density
 from rareevent.multistate.normalizers import FEWEST_EFFECTIVE_SAMPLES, covers
 from rareevent.multistate.states import States
-from rareevent.result import Result
-from rareevent.run import Seed
-from rareevent.status import Status
-from rareevent.weights import LogWeights
+from rareevent.runtime.run import Seed
+from rareevent.stats.chain_diagnostics import R_HAT_LIMIT, ChainDiagnostics
+from rareevent.stats.estimate import Estimate, Quantity
+from rareevent.stats.histogram import Histogram, bin_index, check_edges
+from rareevent.stats.result import Result
+from rareevent.stats.status import Status
+from rareevent.stats.weights import LogWeights
 
 Target = int | ArrayLike
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareevent.arrays import Floats, Ints
-from rareevent.result import Result
+from rareevent.stats.result import Result
 
 Index = slice | Ints
 

@@ -8,16 +8,16 @@ from typing import Any
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
-from rareevent.estimate import Estimate
-from rareevent.histogram import Histogram
-from rareevent.particles.hitting.result import HittingEstimate
-from rareevent.particles.splitting import SplittingEstimate
+from rareevent.markov.result import HittingEstimate
 from rareevent.plot.canvas import PANEL_SIZE, literal
 from rareevent.plot.comparisons import estimates, variance_ratios, watermark_potential
 from rareevent.plot.distributions import exceedance, histogram
 from rareevent.plot.reliability import failure_modes, importance
 from rareevent.plot.sampling import hitting_time, levels, overlap, paths, traces
-from rareevent.static.reliability import ProbabilityEstimate
+from rareevent.static.named.splitting import SplittingEstimate
+from rareevent.static.result import ProbabilityEstimate
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.histogram import Histogram
 
 Picture = Callable[..., Any]
 

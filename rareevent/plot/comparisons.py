@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from rareevent.estimate import Estimate
 from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, label_rows
+from rareevent.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from rareevent.lm import WatermarkGrid

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from rareevent.histogram import Histogram
 from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, decades, label_decades
-from rareevent.static.reliability import ProbabilityEstimate
+from rareevent.static.result import ProbabilityEstimate
+from rareevent.stats.histogram import Histogram
 
 
 def exceedance(

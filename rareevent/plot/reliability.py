@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from rareevent.plot.canvas import MAIN, MUTED, axes, label_rows, literal
-from rareevent.resampling import resample
-from rareevent.static.reliability import ProbabilityEstimate
+from rareevent.smc.resampling import resample
+from rareevent.static.result import ProbabilityEstimate
 
 _POINTS = 1_500
 _NAMED_MODES = 8

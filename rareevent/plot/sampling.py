@@ -10,9 +10,9 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from rareevent.particles.hitting.result import HittingEstimate
-from rareevent.particles.splitting import SplittingEstimate
+from rareevent.markov.result import HittingEstimate
 from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, decades, label_decades
+from rareevent.static.named.splitting import SplittingEstimate
 
 _MOST_LINES = 30
 

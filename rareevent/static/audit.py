@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from rareevent.static.adaptation import Round
-from rareevent.static.blend import Blend
-from rareevent.static.exploration import Exploration
-from rareevent.static.question import Question
-from rareevent.status import Status
+from rareevent.static.problem import Question
+from rareevent.static.proposals.adaptation import Round
+from rareevent.static.proposals.blend import Blend
+from rareevent.static.search.exploration import Exploration
+from rareevent.stats.status import Status
 
 Doubt = tuple[Status, str]
 

@@ -4,14 +4,14 @@ import dataclasses
 from typing import Any, Literal
 
 from rareevent.arguments import check_choice
-from rareevent.estimate import Estimate
-from rareevent.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, Seed
 from rareevent.static.inputs import Inputs
 from rareevent.static.planning import Plan
+from rareevent.static.problem import Question, Target
 from rareevent.static.production import Production
-from rareevent.static.question import Question, Target
 from rareevent.static.routes import solve
 from rareevent.static.simulator import Evaluator, Function, Simulator
+from rareevent.stats.estimate import Estimate
 
 
 def expectation(

@@ -10,11 +10,11 @@ import math
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.draws import normal_points
-from rareevent.static.climbing import CHAIN_LENGTH, Climb, move
+from rareevent.smc.draws import normal_points
+from rareevent.static.problem import Question
 from rareevent.static.production import REPLICATES, Production
-from rareevent.static.question import Question
-from rareevent.static.tail_sample import TailSample
+from rareevent.static.search.subset_simulation import CHAIN_LENGTH, Climb, move
+from rareevent.stats.weighted_sample import TailSample
 
 _LEAST_CHAINS = 100
 _POPULATION_FLOATS = 10_000_000

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special, stats
 
 from rareevent.arrays import Floats
-from rareevent.description import describe
+from rareevent.runtime.description import describe
 
 # Normal scores up to which a quantile function is believed: any, and one built for the tail.
 _CENTRAL_SCORE = 5.0

@@ -8,15 +8,15 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.estimate import Estimate
-from rareevent.result import Result
-from rareevent.static.boundary import BISECTION_CALLS, bisect, lengths
-from rareevent.static.components import Component
-from rareevent.static.cut_sets import CutSets
-from rareevent.static.groups import Group
-from rareevent.static.mixture import Mixture
-from rareevent.static.question import Question
-from rareevent.static.tail_sample import replicated_mean
+from rareevent.static.problem import Question
+from rareevent.static.proposals.components import Component
+from rareevent.static.proposals.cut_sets import CutSets
+from rareevent.static.proposals.groups import Group
+from rareevent.static.proposals.mixture import Mixture
+from rareevent.static.search.boundary import BISECTION_CALLS, bisect, lengths
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.result import Result
+from rareevent.stats.weighted_sample import replicated_mean
 
 
 @dataclass(frozen=True, kw_only=True)

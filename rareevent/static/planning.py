@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rareevent.arguments import as_count, as_fraction, as_positive
-from rareevent.run import Run
+from rareevent.runtime.run import Run
 
 DEFAULT_BUDGET = 30_000
 _DEFAULT_CEILING = 3_000_000  # when an error or a time is asked for instead

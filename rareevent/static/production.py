@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.draws import normal_points
-from rareevent.static.mixture import Mixture, Part
-from rareevent.static.question import Question
+from rareevent.smc.draws import normal_points
+from rareevent.static.problem import Question
+from rareevent.static.proposals.mixture import Mixture, Part
 from rareevent.static.simulator import failure_at
-from rareevent.static.tail_sample import TailSample
-from rareevent.weights import LogWeights
+from rareevent.stats.weighted_sample import TailSample
+from rareevent.stats.weights import LogWeights
 
 REPLICATES = 32
 _KEPT_FLOATS = 1_000_000

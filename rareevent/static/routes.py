@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 
 from rareevent.arrays import Ints
-from rareevent.draws import normal_points
-from rareevent.estimate import Estimate
-from rareevent.run import Run
+from rareevent.runtime.run import Run
+from rareevent.smc.draws import normal_points
 from rareevent.static import fallback
-from rareevent.static.adaptation import adapt
 from rareevent.static.audit import MISSED, Doubt, audit, missed_share
-from rareevent.static.blend import Blend
-from rareevent.static.climbing import Climb
-from rareevent.static.cut_sets import CutSets
-from rareevent.static.exploration import Exploration, explore, population_size
-from rareevent.static.first_hits import seek_threshold
-from rareevent.static.groups import Group, fit_groups
-from rareevent.static.mixture import Mixture, Part
 from rareevent.static.planning import LEAST_EFFORT, Plan
+from rareevent.static.problem import Question
 from rareevent.static.production import REPLICATES, Production, produce
-from rareevent.static.question import Question
-from rareevent.status import Status
+from rareevent.static.proposals.adaptation import adapt
+from rareevent.static.proposals.blend import Blend
+from rareevent.static.proposals.cut_sets import CutSets
+from rareevent.static.proposals.groups import Group, fit_groups
+from rareevent.static.proposals.mixture import Mixture, Part
+from rareevent.static.search.exploration import Exploration, explore, population_size
+from rareevent.static.search.first_hits import seek_threshold
+from rareevent.static.search.subset_simulation import Climb
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.status import Status
 
 _COMMON = 0.25  # from here on plain sampling is about as good as any
 _TIMING_DRAWS = 16

@@ -9,7 +9,7 @@ import numpy as np
 
 from rareevent.arguments import as_count, check_callable, check_choice
 from rareevent.arrays import Bools, Floats
-from rareevent.run import Run
+from rareevent.runtime.run import Run
 
 Function = Callable[[Any], Any]
 FailurePolicy = Literal["raise", "hit", "miss"]

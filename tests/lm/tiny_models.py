@@ -6,8 +6,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from rareevent.lm.enumeration import enumerate_values
-from rareevent.lm.loading import load
+from rareevent.lm.backends.transformers.loading import load
+from rareevent.lm.observables.enumeration import enumerate_values
 
 STOP = "</s>"  # token 0 of every tokenizer here
 WINDOW = 3

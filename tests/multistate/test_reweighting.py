@@ -4,7 +4,7 @@ from scipy import stats
 
 import rareevent
 from rareevent import Status, mbar, mbar_tilted
-from validation.mbar_coverage import DESIGNS, THRESHOLD
+from validation.coverage.mbar import DESIGNS, THRESHOLD
 
 
 def ladder(states, count, seed=0):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rareevent.static.components import Component
-from rareevent.static.fitting import Cloud
-from rareevent.static.mixture import Mixture
-from rareevent.static.tilts import CoordinateTilt, RadialTilt, Steps
+from rareevent.static.proposals.components import Component
+from rareevent.static.proposals.fitting import Cloud
+from rareevent.static.proposals.mixture import Mixture
+from rareevent.static.proposals.tilts import CoordinateTilt, RadialTilt, Steps
 
 
 def stretched(dimension, rng):

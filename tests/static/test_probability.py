@@ -7,8 +7,8 @@ from scipy import special, stats
 import rareevent
 from rareevent import Event, Status
 from rareevent.static import production, routes
-from validation.static_coverage import SETS
-from validation.static_hard_problems import directions
+from validation.coverage.static import SETS
+from validation.problems.static_hard import directions
 
 NORMAL = [stats.norm()]
 PROBLEMS = {problem.name: problem for problems in SETS.values() for problem in problems}

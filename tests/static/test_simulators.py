@@ -10,7 +10,7 @@ from scipy import stats
 import rareevent
 from rareevent import ScoreError, Status, probability
 from rareevent.static import planning
-from validation.static_coverage import SETS
+from validation.coverage.static import SETS
 
 NORMAL = [stats.norm()]
 PROBLEMS = [problem for problems in SETS.values() for problem in problems if problem.dim <= 100]

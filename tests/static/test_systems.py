@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import rareevent
-from rareevent.static.cut_sets import NO_PART, CutSets
-from rareevent.static.failure_counts import CountTilt
-from rareevent.static.fitting import Cloud
-from rareevent.static.mixture import Mixture
+from rareevent.static.proposals.cut_sets import NO_PART, CutSets
+from rareevent.static.proposals.failure_counts import CountTilt
+from rareevent.static.proposals.fitting import Cloud
+from rareevent.static.proposals.mixture import Mixture
 from tests.static.test_probability import PROBLEMS, holds, solve
 
 EDGES = np.array([2.0, -2.5, 1.5, -2.2])

@@ -5,9 +5,9 @@ from scipy import special, stats
 
 import rareevent
 from rareevent.arrays import Floats
-from validation import particle_problems
 from validation.notes.claim import LARGEST_Z, Claim, z_score
 from validation.notes.importance import Variant, first
+from validation.problems import particles as particle_problems
 
 MASSES = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
 

@@ -1,0 +1,1 @@
+"""Networks that compute next-token logits: a table, or a transformers model."""

@@ -1,0 +1,1 @@
+"""Hand-tuned kernels that stand in for torch on a CPU."""

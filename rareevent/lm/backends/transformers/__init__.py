@@ -1,0 +1,1 @@
+"""Loading a transformers model, and the caches from which it reads on."""

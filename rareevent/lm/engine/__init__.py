@@ -1,0 +1,1 @@
+"""Drawing tokens: a ``model`` is a network under a ``law``, and ``decoding`` is the one loop."""

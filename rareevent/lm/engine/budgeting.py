@@ -1,0 +1,49 @@
+"""Batches of completions under a hard limit on tokens."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.runtime.run import Run
+
+Batch = dict[str, NDArray[Any]]
+
+
+def spend_in_batches(
+    task: Callable[..., Batch],
+    start: Prefixes,
+    max_tokens: int,
+    run: Run,
+    budget: float,
+    *,
+    row_cost: float,
+    batch_cost: float = 0,
+) -> list[Batch]:
+    """Run ``task(prefixes, rng)`` on copies of ``start`` until ``budget`` is nearly spent.
+
+    A batch costs at most ``batch_cost`` plus ``row_cost`` for each row, and reports its
+    ``"charge"``. Each round fits the budget at worst, and the next spends what it left. The number
+    of samples so depends on their lengths, which biases a mean by the order of one sample's part.
+    """
+    size = start.model.batch_size(start.prompt_work + max_tokens)
+    batches: list[Batch] = []
+    least = 1
+    while (rows := min(int((budget - batch_cost) / row_cost), size)) >= least:
+        count = int(budget / (batch_cost + rows * row_cost))
+        tasks = [(start.repeat(rows), generator) for generator in run.generators(max(count, 1))]
+        finished = run.map(task, tasks, work=lambda batch: float(batch["charge"]))
+        budget -= sum(max(float(batch["charge"]), rows) for batch in finished)
+        batches += finished
+        least = max(least, rows // 8)  # much smaller batches are slow, and thin less well
+    return batches
+
+
+def joined(batches: list[Batch]) -> Batch:
+    """Each array of the batches, end to end."""
+    return {
+        name: np.concatenate([np.atleast_1d(batch[name]) for batch in batches])
+        for name in batches[0]
+    }

@@ -1,0 +1,186 @@
+"""The learned guide: a Markov chain over regimes and running scores, solved backwards.
+
+The chain needs only single steps as data. It therefore forecasts tails far beyond any score that
+was seen, and knows the chance of entering a rare regime from the model's own probabilities.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numba import njit
+
+from rareevent.arrays import Floats, Ints
+from rareevent.lm.events.guided.goals import Goal
+from rareevent.lm.events.guided.grid import Grid
+from rareevent.lm.events.guided.regimes import Regimes
+from rareevent.lm.events.guided.running import RunningScore
+from rareevent.lm.events.guided.trace import STOPPED, Singles, Trace
+from rareevent.lm.events.guided.transitions import Transitions, learn_transitions
+
+_LEVEL_WEIGHT = 24.0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The reward that a prefix can expect after each move."""
+
+    regimes: Regimes
+    grid: Grid
+    drift: Floats  # (max_tokens + 1,) what a prefix's length alone adds to its place
+    level_weight: float  # how much its place counts in its regime
+    by_move: Transitions  # a row for each regime and move
+    chain: Transitions  # a row for each regime
+    aliases: Ints  # (regimes, grid) what a regime becomes at each level
+    law: Floats  # (grid,) of the final score
+    values: Floats  # (max_tokens + 1, regimes + 1, grid); the extra regime has stopped
+
+    @classmethod
+    def fit(
+        cls,
+        trace: Trace,
+        goal: Goal,
+        running: RunningScore,
+        anchor_count: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        max_tokens = running.question.max_tokens
+        grid = Grid.covering(trace, goal.ends, running.additive and running.is_plain)
+        drift = np.zeros(max_tokens + 1) if running.is_plain else _drift(trace, grid, max_tokens)
+        places = grid.place(trace.running) - drift[trace.positions]
+        arrivals = np.where(trace.children >= 0, places[trace.children], grid.place(trace.arrivals))
+        increments = arrivals - places[trace.parents]
+        level_weight = 0.0 if running.additive else _LEVEL_WEIGHT / grid.size
+        levels = level_weight * places
+        regimes = Regimes.fit(trace, increments, levels, anchor_count, rng)
+        labels = regimes.of(trace.features, trace.masses, levels, trace.anchors)
+        by_move, chain = learn_transitions(trace, regimes, labels, increments, grid.size)
+        aliases = regimes.at_levels(level_weight * np.arange(grid.size, dtype=np.float64))
+        law = np.zeros((len(regimes) + 1, grid.size))
+        law[labels[0], grid.nearest(places[0])] = 1.0
+        law = _advance(*chain.arrays, aliases, law, max_tokens).sum(axis=0)
+        values = _solve_backwards(*chain.arrays, aliases, goal.reward(grid, law), max_tokens)
+        return cls(regimes, grid, drift, level_weight, by_move, chain, aliases, law, values)
+
+    def aimed(self, goal: Goal) -> Self:
+        """The same chain with another reward."""
+        reward, steps = goal.reward(self.grid, self.law), len(self.drift) - 1
+        return replace(
+            self, values=_solve_backwards(*self.chain.arrays, self.aliases, reward, steps)
+        )
+
+    def reward(self, scores: Floats) -> Floats:
+        """The worth of finishing at these scores."""
+        return self.values[-1, 0, self.grid.nearest(self.grid.place(scores))]
+
+    def after_moves(
+        self, position: int, running: Floats, features: Singles, masses: Floats, anchors: Ints
+    ) -> Floats:
+        """(rows, moves) expected rewards for prefixes of ``position`` tokens."""
+        places = self.grid.place(running) - self.drift[position]
+        regimes = self.regimes.of(features, masses, self.level_weight * places, anchors)
+        values = self.values[position + 1]
+        return _look_ahead(*self.by_move.arrays, values, regimes, self.grid.nearest(places))
+
+
+def _drift(trace: Trace, grid: Grid, max_tokens: int) -> Floats:
+    """The part of the steps that their position explains, which the chain would take for luck."""
+    kept = trace.children != STOPPED
+    before, moves = trace.parents[kept], trace.moves[kept]
+    steps = grid.place(trace.arrivals[kept]) - grid.place(trace.running[before])
+    positions = trace.positions[before]
+    visits = np.maximum(np.bincount(positions, minlength=max_tokens), 1)
+    by_position = np.zeros(max_tokens)
+    for _ in range(3):
+        by_move = np.bincount(moves, steps - by_position[positions]) / np.bincount(moves).clip(1)
+        by_position = np.bincount(positions, steps - by_move[moves], max_tokens) / visits
+    return np.append(-np.cumsum(by_position[::-1])[::-1], 0.0)
+
+
+@njit(cache=True, nogil=True)
+def _advance(
+    starts: Ints,
+    successors: Ints,
+    shifts: Ints,
+    chances: Floats,
+    aliases: Ints,
+    law: Floats,
+    steps: int,
+) -> Floats:
+    """The law of (regime, grid point) after ``steps``. Scores stick at the grid's ends."""
+    stopped, size = law.shape[0] - 1, law.shape[1]
+    for _ in range(steps):
+        padded = np.zeros((stopped + 1, 3 * size))
+        for regime in range(stopped):
+            source = law[regime]
+            for outcome in range(starts[regime], starts[regime + 1]):
+                target = padded[successors[outcome], size + shifts[outcome] :]
+                chance = chances[outcome]
+                for cell in range(size):
+                    target[cell] += chance * source[cell]
+        for regime in range(stopped + 1):
+            for cell in range(size):
+                law[regime, cell] *= regime == stopped
+        for regime in range(stopped + 1):
+            for cell in range(3 * size):
+                inside = min(max(cell - size, 0), size - 1)
+                law[aliases[regime, inside], inside] += padded[regime, cell]
+    return law
+
+
+@njit(cache=True, nogil=True)
+def _solve_backwards(
+    starts: Ints,
+    successors: Ints,
+    shifts: Ints,
+    chances: Floats,
+    aliases: Ints,
+    reward: Floats,
+    steps: int,
+) -> Floats:
+    stopped, size = len(starts) - 1, len(reward)
+    values = np.zeros((steps + 1, stopped + 1, size))
+    padded = np.empty((stopped + 1, 3 * size))
+    for position in range(steps, -1, -1):
+        for regime in range(stopped + 1):
+            target = values[position, regime]
+            if position == steps or regime == stopped:
+                for cell in range(size):
+                    target[cell] = reward[cell]
+                continue
+            for outcome in range(starts[regime], starts[regime + 1]):
+                source = padded[successors[outcome], size + shifts[outcome] :]
+                chance = chances[outcome]
+                for cell in range(size):
+                    target[cell] += chance * source[cell]
+        for regime in range(stopped + 1):
+            for cell in range(3 * size):
+                inside = min(max(cell - size, 0), size - 1)
+                padded[regime, cell] = values[position, aliases[regime, inside], inside]
+        for regime in range(stopped + 1):
+            for cell in range(size):
+                values[position, regime, cell] = padded[regime, size + cell]
+    return values
+
+
+@njit(cache=True, nogil=True)
+def _look_ahead(
+    starts: Ints,
+    successors: Ints,
+    shifts: Ints,
+    chances: Floats,
+    values: Floats,
+    regimes: Ints,
+    cells: Ints,
+) -> Floats:
+    move_count, last = (len(starts) - 1) // (len(values) - 1), values.shape[1] - 1
+    expected = np.zeros((len(regimes), move_count))
+    for row in range(len(regimes)):
+        for move in range(move_count):
+            line = regimes[row] * move_count + move
+            if starts[line] == starts[line + 1]:  # never made anywhere: assume it changes nothing
+                expected[row, move] = values[regimes[row], cells[row]]
+            for outcome in range(starts[line], starts[line + 1]):
+                cell = min(max(cells[row] + shifts[outcome], 0), last)
+                expected[row, move] += chances[outcome] * values[successors[outcome], cell]
+    return expected

@@ -1,0 +1,49 @@
+"""A search for regimes that the model enters too rarely for any chain to have met them."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from rareevent.arrays import Floats, Ints
+from rareevent.lm.engine.decoding import Hook, Step
+from rareevent.lm.events.path_sampling.chains import Arrays, Question
+from rareevent.stats.estimate import Estimate
+
+_FALSE_ALARM = 1e-3
+
+
+def take_detours(question: Question, count: int, rng: np.random.Generator) -> Arrays:
+    """Completions with one token, at a uniform position, drawn uniformly from the vocabulary.
+
+    Their ``log_weights`` are at most the log importance weights.
+    """
+    prefixes = question.start.metered().repeat(count)
+    detour = _Detour(rng.integers(question.max_tokens, size=count))
+    drawn, scores = question.complete(prefixes, rng, [detour])
+    # A detour at a position multiplies a completion's chance by 1 / (vocabulary * probability),
+    # plus at most 1 for the times that it picked an impossible token and gave way to the model.
+    boosts = -drawn.token_log_probabilities - math.log(drawn.model.vocab_size)
+    boosts = np.logaddexp(np.where(drawn.tokens >= 0, boosts, -np.inf), 0.0)
+    log_weights = math.log(question.max_tokens) - special.logsumexp(boosts, axis=1)
+    return {"scores": scores, "log_weights": log_weights, "work": np.array(prefixes.meter.tokens)}
+
+
+def log_floor(log_terms: Floats) -> float:
+    """A lower confidence limit for the mean of importance-sampling terms, however few are hits."""
+    estimate = Estimate.from_log_samples(log_terms)
+    floor = estimate.log_value + math.log(_FALSE_ALARM)  # Markov's inequality
+    if estimate.relative_error < 0.5:
+        return max(floor, estimate.log_confidence_interval(1 - _FALSE_ALARM)[0])
+    return floor
+
+
+class _Detour(Hook):
+    def __init__(self, positions: Ints) -> None:
+        self._positions = positions
+
+    def draw(self, step: Step) -> Ints:
+        usual = step.next.draw(step.rng.random(len(step.rows)))
+        odd = step.rng.integers(step.next.vocab_size, size=len(step.rows))
+        possible = step.next.log_probabilities(odd) > -np.inf
+        return np.where(possible & (self._positions[step.rows] == step.position), odd, usual)

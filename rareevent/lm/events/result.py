@@ -1,0 +1,64 @@
+"""What the islands return."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rareevent.arrays import Floats, Ints
+from rareevent.lm.engine.completions import Completions
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.smc.resampling import resample
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.result import Result
+from rareevent.stats.weights import LogWeights
+
+_EXAMPLES = 100
+_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example(Result):
+    """A completion in the event. ``weight`` is the part of the event that it stands for."""
+
+    text: str
+    score: float
+    weight: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TailEstimate(Estimate):
+    """A tail probability, with weighted examples of how the event happens.
+
+    A likely event is estimated through its opposite. ``complement`` then holds that estimate,
+    with its own relative error, and the examples are of the opposite too.
+    """
+
+    method: str  # "islands" or "plain"
+    examples: tuple[Example, ...] = ()  # a sample of the event, whose weights sum to 1
+    complement: Estimate | None = None
+    pilot_work: float = 0
+
+    def summary(self) -> str:
+        lines = [str(self)]
+        if self.complement is not None:
+            lines.append(f"Not in the event: {self.complement}")
+        if self.examples:
+            lines.append(f"Examples {'outside' if self.complement else 'in'} it (weight, score):")
+        for example in self.examples[:_SHOWN]:
+            lines.append(f"{example.weight:6.0%} {example.score:9.4g}  {example.text!r}")
+        return "\n".join(lines)
+
+
+def draw_examples(
+    start: Prefixes, tokens: Ints, scores: Floats, log_weights: Floats, rng: np.random.Generator
+) -> tuple[Example, ...]:
+    """Distinct texts that represent the weighted completions, heaviest first."""
+    if not len(scores):
+        return ()
+    drawn = rng.permutation(resample(LogWeights(log_weights).scaled, _EXAMPLES, rng))
+    texts = Completions.of(start, tokens[drawn]).texts
+    examples = [
+        Example(text=text, score=float(score), weight=texts.count(text) / _EXAMPLES)
+        for text, score in dict(zip(texts, scores[drawn], strict=True)).items()
+    ]
+    return tuple(sorted(examples, key=lambda example: -example.weight))

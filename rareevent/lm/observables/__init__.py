@@ -1,0 +1,1 @@
+"""What is measured on a completion, and the potentials that guess it from a prefix."""

@@ -1,1 +1,0 @@
-"""Tail probabilities of any score of a completion, by islands of guided particles."""

@@ -1,0 +1,1 @@
+"""Losses over sampled completions, with unbiased gradients, and the variance of those."""

@@ -1,0 +1,198 @@
+"""The variance of gradient estimators under a model, and the coefficient that makes it least."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rareevent.arguments import as_count
+from rareevent.arrays import Floats, Ints
+from rareevent.lm.engine.decoding import decode
+from rareevent.lm.engine.model import Model, check_companion, check_model
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.lm.engine.prompts import Prompts
+from rareevent.lm.observables.losses import KL, Brier, Entropy, PowerRegret, TokenSum
+from rareevent.lm.training.gradients import estimates
+from rareevent.lm.training.token_terms import LossName, TokenTerms
+from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.stats.control_variates import cross_fit
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.result import Provenance, Result
+
+# Gradients are added, with random signs, into this many sums. That keeps inner products to about
+# 1.5%, without bias, and exactly for a smaller model. A prime avoids the weights' own strides.
+SKETCH_SIZE = 8191
+MOST_COMPLETIONS = 12_000
+_ROWS_PER_TASK = 16
+_LOSS_NAMES: dict[type, LossName] = {
+    Entropy: "entropy",
+    KL: "kl",
+    Brier: "brier",
+    PowerRegret: "power",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GradientVariance(Result):
+    """The variance of one completion's gradient, summed over the parameters, by estimator."""
+
+    plain: Estimate
+    potential: Estimate
+    control_variate: Estimate
+    coefficient: float  # cross-fitted; pass it to ``sequence_loss``
+    provenance: Provenance | None = None
+
+    @property
+    def potential_ratio(self) -> float:
+        return self.potential.value / self.plain.value if self.plain.value else float("nan")
+
+    @property
+    def control_variate_ratio(self) -> float:
+        return self.control_variate.value / self.plain.value if self.plain.value else float("nan")
+
+    def __repr__(self) -> str:
+        return (
+            f"gradient variance {self.plain.value_text()} by plain Monte Carlo, "
+            f"x {self.potential_ratio:.3g} with the potential, "
+            f"x {self.control_variate_ratio:.3g} with coefficient {self.coefficient:.3g}"
+        )
+
+
+def gradient_variance(
+    model: Model,
+    prompt: Prompts,
+    loss: TokenSum,
+    *,
+    max_tokens: int,
+    samples: int = 64,
+    baseline: bool = False,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+) -> GradientVariance:
+    """Measure the variance of ``sequence_loss``'s gradients, and fit its coefficient.
+
+    Each prompt gets ``samples`` completions, and each completion two backward passes, over the
+    parameters that require gradients. One coefficient serves all prompts and parameters, as in
+    equations 25 to 28 of "Estimating Great Expectations under Autoregressive Language Models with
+    Potentials" (arXiv 2610.11399). The model and its ``grad`` fields are left untouched.
+    """
+    if type(loss) not in _LOSS_NAMES:
+        raise TypeError("the loss must be lm.Entropy(), lm.KL, lm.Brier() or lm.PowerRegret")
+    _check_differentiable(model)
+    start = model.start(prompt, max_tokens)
+    for reference in loss.models:
+        check_companion("reference", reference, start, max_tokens)
+        _check_differentiable(reference)
+    samples = as_count("samples", samples, at_least=2, at_most=MOST_COMPLETIONS // len(start))
+    settings = {"model": model, "prompt": start.prompt_ids, "loss": loss, "samples": samples}
+    settings |= {"max_tokens": max_tokens, "baseline": baseline}
+    sizes = [len(part) for part in np.array_split(range(samples), -(-samples // _ROWS_PER_TASK))]
+    with Run(
+        "lm.gradient_variance",
+        settings,
+        rng=rng,
+        n_jobs=n_jobs,
+        progress=progress,
+        checkpoint=checkpoint,
+        total=samples * len(start),
+        unit="completions",
+    ) as run:
+        common = loss, int(max_tokens), baseline, int(run.generator().integers(2**31))
+        tasks = [
+            (model, ids, n, *common, run.generator()) for ids in start.prompt_ids for n in sizes
+        ]
+        sketches = np.concatenate(run.map(_sketched_gradients, tasks, work=len))
+    if not np.isfinite(sketches).all():
+        raise ValueError("a gradient is not finite; load the model in float32")
+    plain, potential = sketches[:, 0], sketches[:, 1]
+    fitted, coefficient = cross_fit(plain, potential)
+    return GradientVariance(
+        plain=_total_variance(plain),
+        potential=_total_variance(potential),
+        control_variate=_total_variance(fitted),
+        coefficient=coefficient,
+        provenance=run.provenance,
+    )
+
+
+def _check_differentiable(model: Model) -> None:
+    check_model("the model", model)
+    if not hasattr(model.network, "plain_logits"):
+        raise TypeError("gradients need a transformers model; a table model has no parameters")
+    if (model.law.top_k, model.law.top_p, model.law.bias) != (None, None, None):
+        raise ValueError("gradients are taken without top_k, top_p or a bias; drop those options")
+
+
+def _sketched_gradients(
+    model: Model,
+    prompt: Ints,
+    rows: int,
+    loss: TokenSum,
+    max_tokens: int,
+    baseline: bool,
+    sketch_seed: int,
+    rng: np.random.Generator,
+) -> NDArray[np.float32]:
+    """``(rows, 2, SKETCH_SIZE)``: each completion's plain and potential gradients."""
+    network: Any = model.network
+    parameters = [weight for weight in network.module.parameters() if weight.requires_grad]
+    if not parameters:
+        raise ValueError("no parameter of the model requires a gradient")
+    drawn = decode(Prefixes.empty(model, [prompt]).repeat(rows), max_tokens, rng)
+    completions = [row[:length] for row, length in zip(drawn.tokens, drawn.lengths, strict=True)]
+    mask = torch.tensor(drawn.tokens >= 0, device=model.device)
+    with torch.no_grad():  # the other rows matter only to the baseline
+        terms = torch.zeros(3, *mask.shape, device=model.device)
+        for row, tokens in enumerate(completions if baseline else ()):
+            terms[:, row, : len(tokens)] = _terms(model, prompt, tokens, loss)
+    sketch, result = _Sketch(parameters, sketch_seed), []
+    for row, tokens in enumerate(completions):
+        with torch.enable_grad():
+            own = terms.clone()
+            own[:, row, : len(tokens)] = _terms(model, prompt, tokens, loss)
+            pair = [values[row] for values in estimates(own, mask, baseline)]
+        result.append([sketch.of_gradient(value) for value in pair])
+    return np.array(result, dtype=np.float32)
+
+
+def _terms(model: Model, prompt: Ints, tokens: Ints, loss: TokenSum) -> torch.Tensor:
+    def logits(reader: Any) -> torch.Tensor:
+        every = reader.network.plain_logits(np.concatenate([prompt, tokens[:-1]]))
+        return every[None, len(prompt) - 1 :].to(model.device) / reader.law.temperature
+
+    with torch.no_grad():
+        reference = logits(loss.models[0]) if loss.models else None
+    ids = torch.tensor(tokens[None], device=model.device)
+    exponent = getattr(loss, "exponent", 2.0)
+    terms = TokenTerms(_LOSS_NAMES[type(loss)], exponent, ids, ids >= 0, reference, None, None, 64)
+    return terms.of(logits(model))[:, 0]
+
+
+class _Sketch:
+    """A count sketch (Charikar, Chen and Farach-Colton, 2002) of all the parameters' gradients."""
+
+    def __init__(self, parameters: list[torch.Tensor], seed: int) -> None:
+        self._parameters = parameters
+        self._size = sum(weight.numel() for weight in parameters)
+        shape = -(-self._size // SKETCH_SIZE), SKETCH_SIZE
+        bits = np.random.default_rng(seed).integers(2, size=shape, dtype=np.int8)
+        self._signs = torch.from_numpy(2 * bits - 1).to(parameters[0].device)
+        self._flat = torch.zeros(shape, device=parameters[0].device)
+
+    def of_gradient(self, value: torch.Tensor) -> NDArray[np.float32]:
+        gradients = torch.autograd.grad(
+            value, self._parameters, retain_graph=True, materialize_grads=True
+        )
+        flat = [gradient.reshape(-1).float() for gradient in gradients]
+        torch.cat(flat, out=self._flat.view(-1)[: self._size])
+        return self._flat.mul_(self._signs).sum(0).cpu().numpy()
+
+
+def _total_variance(gradients: Floats) -> Estimate:
+    count = len(gradients)
+    squares = np.square(gradients - gradients.mean(axis=0), dtype=np.float64).sum(axis=1)
+    return Estimate.from_samples(squares * count / (count - 1), quantity="nonnegative")

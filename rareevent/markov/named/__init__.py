@@ -1,0 +1,1 @@
+"""The classic methods by name: adaptive multilevel splitting, and stopped kernels."""

@@ -1,0 +1,130 @@
+"""From the islands' outputs to an estimate, and whether its error bar can be believed."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rareevent.markov.chain import HIT, Stopped
+from rareevent.markov.result import HittingEstimate, HittingTime
+from rareevent.markov.transitions import Arrays
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.status import Status
+
+MORE = "Raise the budget, or give a score that follows the way to the target more closely."
+
+
+def combine(outputs: list[Arrays]) -> HittingEstimate:
+    """The mean over all replicates, with the law of the hitting time."""
+    estimates, time_sums, times, time_weights = (
+        np.concatenate([output[name] for output in outputs])
+        for name in ("estimates", "time_sums", "times", "time_weights")
+    )
+    fields = {"replicates": estimates, "work": sum(int(output["work"]) for output in outputs)}
+    total = estimates.sum()
+    if total > 0:
+        steps, places = np.unique(times, return_inverse=True)
+        mean = time_sums.sum() / total
+        residuals = (time_sums - mean * estimates) / total
+        fields["hitting_time"] = HittingTime(
+            steps=steps,
+            probabilities=np.bincount(places, time_weights) / total,
+            mean=float(mean),
+            mean_error=float(residuals.std(ddof=1) * math.sqrt(len(estimates))),
+        )
+    with np.errstate(divide="ignore"):
+        estimate = HittingEstimate.from_log_samples(np.log(estimates), **fields)
+    if total == 0:
+        return estimate
+    # Replicates that all agree still leave the doubt of one path in all those that hit.
+    least_error = estimate.scaled_value / sum(int(output["hits"]) for output in outputs)
+    return replace(
+        estimate,
+        scaled_value=min(estimate.scaled_value, math.exp(min(-estimate.log_scale, 700))),
+        scaled_error=max(estimate.scaled_error, least_error),
+    )
+
+
+def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
+    """The estimate, marked unreliable if it rests on too little or contradicts the rehearsal."""
+    if not estimate.reliable:
+        return estimate
+    shares = np.sort(estimate.replicates / estimate.replicates.sum())
+    # One large replicate among several others only widens the interval, as it should.
+    others = shares[:-1]
+    if shares[-1] > 0.9 or (others.sum() ** 2 < 2 * (others @ others) and len(shares) > 3):
+        message = f"The estimate rests on one or two of {len(shares)} replicates. {MORE}"
+        return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
+    # An unbiased rehearsal is 100 times too high in under one run in 100, whatever its law.
+    if rehearsed > 100 * estimate.confidence_interval()[1]:
+        message = f"The pilot found {rehearsed:.2g}, so a route was lost. {MORE}"
+        return estimate.unreliable(Status.ROUTES_DISAGREE, message)
+    return estimate
+
+
+def with_cemetery(
+    estimate: HittingEstimate, outputs: list[Arrays], endless: Estimate | None, can_return: bool
+) -> HittingEstimate:
+    """The estimate with the paths that outlasted the budget; ``endless`` counts plain ones."""
+    unfinished, worth = (
+        np.mean([output[name] for output in outputs]) for name in ("unfinished", "unfinished_worth")
+    )
+    if endless is not None and endless.value > 0:
+        cemetery = endless.value if can_return else 1.0
+        return truncated(estimate, cemetery, max(cemetery, endless.confidence_interval()[1]))
+    # Where plain paths all end, stragglers that the guide rates far below the error bar are no
+    # cause for doubt.
+    tolerance = 0.3 * min(estimate.standard_error, estimate.value)
+    if unfinished > 0 and (worth > tolerance or (endless is None and unfinished > 1e-3)):
+        return truncated(estimate, unfinished, 5 * unfinished)
+    return replace(estimate, cemetery=float(unfinished))
+
+
+def truncated(estimate: HittingEstimate, cemetery: float, at_most: float) -> HittingEstimate:
+    """The estimate with its interval stretched over a cemetery of up to ``at_most``."""
+    estimate = replace(estimate, cemetery=float(min(cemetery, 1 - estimate.value)))
+    low, high = estimate.bracket
+    message = (
+        f"Some paths had neither hit nor returned when the budget ran out, so the probability lies "
+        f"between {low:.3g} and {high:.3g}. Raise the budget, set max_steps, or make returned "
+        "cover the states from which the target is out of reach."
+    )
+    upper = math.log(estimate.confidence_interval()[1] + at_most)
+    bounds = estimate.log_confidence_interval()[0], upper
+    return estimate.unreliable(Status.TRUNCATED, message, log_bounds=bounds)
+
+
+def level_not_reached(bound: HittingEstimate, level: float, threshold: float) -> HittingEstimate:
+    """Zero, with the probability of the best level reached as an upper bound."""
+    message = (
+        f"The threshold {threshold:g} was not reached; the best score was {level:g}, and the upper "
+        f"bound is the probability of that. The event may be impossible. {MORE}"
+    )
+    zero = HittingEstimate(
+        scaled_value=0.0, scaled_error=math.inf, quantity="probability", cemetery=bound.cemetery
+    )
+    if bound.status is Status.TRUNCATED:
+        message += " Some paths had not ended when the budget ran out; consider max_steps."
+    bounds = -math.inf, bound.log_confidence_interval(0.99)[1]
+    return zero.unreliable(Status.LEVEL_NOT_REACHED, message, log_bounds=bounds)
+
+
+def decided_at_start(starts: Stopped, random_start: bool) -> HittingEstimate:
+    """The estimate when no path takes a step."""
+    hits = int((starts.outcomes == HIT).sum())
+    time = HittingTime(steps=np.zeros(1, np.int64), probabilities=np.ones(1), mean=0, mean_error=0)
+    fields: dict[str, Any] = {"hitting_time": time} if hits else {}
+    if random_start:
+        return HittingEstimate.from_hits(hits, len(starts.outcomes), **fields)
+    message = "" if hits else (
+        "No step was taken: max_steps is 0, or the start already counts as returned. For a cycle "
+        "that leaves the return set and comes back, start one step outside it."
+    )  # fmt: skip
+    return HittingEstimate(
+        scaled_value=float(hits),
+        scaled_error=0.0,
+        quantity="probability",
+        message=message,
+        **fields,
+    )

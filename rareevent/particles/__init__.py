@@ -1,1 +1,0 @@
-"""Particle methods: the Feynman-Kac loop, splitting, stopped kernels and hitting."""

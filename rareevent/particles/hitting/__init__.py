@@ -1,1 +1,0 @@
-"""The probability that a Markov chain reaches a rare target."""

@@ -1,0 +1,1 @@
+"""The classic methods by name: importance sampling, cross-entropy and splitting, with checkers."""

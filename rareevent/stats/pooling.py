@@ -1,0 +1,119 @@
+"""Combining independent estimates of one quantity."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.status import Status
+
+# Settings that change how well a question is answered, but not the question.
+_EFFORT_SETTINGS = frozenset(
+    {"budget", "samples", "particles", "replicates", "batch_size", "relative_error", "time_limit"}
+)
+_FALSE_ALARM_RATE = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PooledEstimate(Estimate):
+    """The combination of independent runs, which are kept as bare estimates in ``parts``."""
+
+    parts: tuple[Estimate, ...] = ()
+
+
+def pool(estimates: Iterable[Estimate]) -> PooledEstimate:
+    """Combine runs of one question that used different seeds.
+
+    Runs are weighted by their work. Weighting by their own error bars would favour those that
+    missed the tail, and bias the result low. The pool is unreliable if any run is, or if the runs
+    disagree by more than their intervals allow.
+    """
+    parts = [part for estimate in estimates for part in _parts_of(estimate)]
+    if not parts:
+        raise ValueError("pool needs at least one estimate")
+    _check_same_question(parts)
+    pooled = PooledEstimate(**_combine(parts).estimate_fields(), parts=tuple(parts))
+    log_limits = np.array([part.log_confidence_interval() for part in parts])
+    hull = None if pooled.quantity == "real" else (log_limits.min(), log_limits.max())
+    # Counts add up exactly, so a run with no hit spoils nothing.
+    doubtful = [part for part in parts if not part.reliable]
+    if doubtful and pooled.hits_and_trials is None:
+        first = doubtful[0]
+        message = f"A pooled run is unreliable, and leaving it out would bias. {first.message}"
+        return pooled.unreliable(first.status, message, log_bounds=hull)
+    if _disagree(parts):
+        message = "The runs' intervals do not overlap; check that they answer the same question."
+        return pooled.unreliable(Status.ROUTES_DISAGREE, message, log_bounds=hull)
+    return pooled
+
+
+def _parts_of(estimate: Estimate) -> Sequence[Estimate]:
+    if not isinstance(estimate, Estimate):
+        raise TypeError(f"pool takes estimates, got {type(estimate).__name__}")
+    if isinstance(estimate, PooledEstimate):
+        return estimate.parts
+    return [Estimate(**estimate.estimate_fields())]
+
+
+def _check_same_question(parts: Sequence[Estimate]) -> None:
+    records = [part.provenance for part in parts if part.provenance is not None]
+    if len({record.seed for record in records}) < len(records):
+        raise ValueError("two of the runs used the same seed, so they are not independent")
+    questions = [{"estimator": record.estimator} | record.settings for record in records]
+    for question in questions[1:]:
+        for name in sorted((question.keys() | questions[0].keys()) - _EFFORT_SETTINGS):
+            if (first := questions[0].get(name)) != (other := question.get(name)):
+                raise ValueError(f"the runs differ in {name}: {first!r:.200} and {other!r:.200}")
+
+
+def _is_plain_count(part: Estimate) -> bool:
+    return part.hits_and_trials is not None and part.log_scale == 0 and part.log_bounds is None
+
+
+def _combine(parts: Sequence[Estimate]) -> Estimate:
+    work = np.array([part.work for part in parts], dtype=np.float64)
+    cost: dict[str, Any] = {
+        "work": sum(part.work for part in parts),
+        "work_unit": parts[0].work_unit,
+    }
+    if all(map(_is_plain_count, parts)):
+        hits, trials = np.sum([part.hits_and_trials or () for part in parts], axis=0)
+        return Estimate.from_hits(hits, trials, **cost)
+    shares = work / work.sum() if work.all() else np.full(len(parts), 1 / len(parts))
+    log_scale = max((part.log_scale for part in parts if part.scaled_value), default=0.0)
+    factors = shares * np.exp(np.clip([part.log_scale - log_scale for part in parts], -700, 700))
+    errors = factors * [part.scaled_error for part in parts]
+    bounds = [part.log_bounds for part in parts if part.log_bounds is not None]
+    combined = Estimate(
+        scaled_value=float(factors @ [part.scaled_value for part in parts]),
+        scaled_error=math.hypot(*errors),
+        log_scale=log_scale,
+        quantity=parts[0].quantity,
+        log_bounds=(float(np.min(bounds)), float(np.max(bounds))) if bounds else None,
+        **cost,
+    )
+    if not 0 < combined.scaled_error < math.inf:
+        return combined
+    errors /= combined.scaled_error
+    # Welch and Satterthwaite's degrees of freedom.
+    inverse_freedom = float(errors**4 @ [1 / part.degrees_of_freedom for part in parts])
+    return dataclasses.replace(
+        combined,
+        degrees_of_freedom=1 / inverse_freedom if inverse_freedom else math.inf,
+        skewness=float(errors**3 @ [part.skewness for part in parts]),
+    )
+
+
+def _disagree(parts: Sequence[Estimate]) -> bool:
+    """Whether no value lies in every run's interval, at a level that allows for their number."""
+    level = 1 - _FALSE_ALARM_RATE / len(parts)
+    real = parts[0].quantity == "real"
+    limits = np.array(
+        [p.confidence_interval(level) if real else p.log_confidence_interval(level) for p in parts]
+    )
+    low, high = limits[:, 0].max(), limits[:, 1].min()
+    return bool(low > high and not math.isclose(low, high, rel_tol=1e-6))

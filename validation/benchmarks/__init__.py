@@ -1,0 +1,1 @@
+"""Speed and efficiency, beside the peers."""

@@ -1,0 +1,1 @@
+"""How often each estimator's 95% interval holds the truth."""
