@@ -13,7 +13,7 @@ from rareevent import Estimate, lm
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.decoding import Hook, Step, decode
 from rareevent.lm.engine.prefixes import Prefixes
-from rareevent.stats.heavy_tails import allow_for_unseen_terms
+from rareevent.stats.trust import allow_for_unseen_terms
 from rareevent.stats.weights import LogWeights
 
 BOLDNESS = 0.5  # the power of the token's probability by which a prefix is cloned

@@ -13,11 +13,11 @@ from lm import tail_events
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.backends.transformers.loading import load
 from rareevent.lm.events.path_sampling.candidates import CANDIDATES, Contest
-from rareevent.lm.events.path_sampling.chains import Question
+from rareevent.lm.events.path_sampling.chains import PathProblem
 from rareevent.lm.events.path_sampling.pooling import Pool
 from rareevent.lm.events.path_sampling.samples import sample_paths
 from rareevent.lm.observables.readability import ARI
-from rareevent.runtime.run import Run
+from rareevent.runtime.run import Run, RunOptions
 
 PAPER = {
     "selection": 0.88,
@@ -90,14 +90,13 @@ def main() -> None:
     options = parser.parse_args()
 
     start = load(options.model, device=options.device).start(options.prompt, options.max_tokens)
-    question = Question(start, ARI(), options.max_tokens)
+    question = PathProblem(start, ARI(), options.max_tokens)
     low, high, count = options.bins
     edges = np.linspace(low, high, int(count) + 1)
     with Run(
         "event analysis",
         vars(options),
-        rng=options.seed,
-        checkpoint=options.checkpoint,
+        RunOptions(options.seed, checkpoint=options.checkpoint),
         total=options.budget,
         unit="tokens",
     ) as run:

@@ -18,7 +18,7 @@ from rareevent.lm.events.patterns.count import EachCount, Spellings
 from rareevent.lm.events.patterns.text import word_runs
 from rareevent.lm.events.patterns.token_index import token_index
 from rareevent.lm.means.terms import collect_terms
-from rareevent.runtime.run import Run
+from rareevent.runtime.run import Run, RunOptions
 
 TEXT = """The river rises in the hills to the north of the town and flows slowly toward the sea.
 For many years the people who lived along its banks made a living from fishing and from trade.
@@ -57,7 +57,7 @@ def measure(
     start: Prefixes, tokens: Ints, phrases: list[str], lookahead: Spellings, seed: int
 ) -> Measured:
     observable = EachCount(phrases, lookahead=lookahead)
-    with Run("n-grams", {}, rng=seed) as run:
+    with Run("n-grams", {}, RunOptions(seed)) as run:
         terms = collect_terms(start, [observable], tokens.shape[1], len(tokens), run, tokens=tokens)
     return Measured(terms.potential.mean(axis=0), terms.potential.var(axis=0, ddof=1), terms.work)
 

@@ -9,8 +9,8 @@ from rareevent.markov.result import HittingEstimate, HittingTime
 from rareevent.multistate.estimators import mbar, mbar_tilted
 from rareevent.multistate.reweighting import Reweighting
 from rareevent.runtime.checkpoint import CheckpointError
-from rareevent.runtime.run import VERSION
-from rareevent.runtime.storage import load, save
+from rareevent.runtime.evaluations import Evaluations, load_evaluations
+from rareevent.runtime.storage import VERSION, load, save
 from rareevent.smc.draws import standard_normals
 from rareevent.smc.model import FeynmanKac
 from rareevent.smc.moves import CrankNicolson, Metropolis, Move
@@ -19,6 +19,7 @@ from rareevent.smc.resampling import resample
 from rareevent.smc.update import ParticleUpdate, particle_update
 from rareevent.static.copulas import GaussianCopula, StudentCopula
 from rareevent.static.estimator import probability
+from rareevent.static.evaluator import ScoreError
 from rareevent.static.events import Event
 from rareevent.static.expectations import expectation
 from rareevent.static.modes import FailureMode
@@ -51,7 +52,6 @@ from rareevent.static.named.laws import Family, Law
 from rareevent.static.named.regions import Box, FiniteSet, HalfSpace, Interval
 from rareevent.static.named.splitting import SplittingEstimate, adaptive_splitting, sir_splitting
 from rareevent.static.result import EventSamples, ProbabilityEstimate
-from rareevent.static.simulator import ScoreError
 from rareevent.stats.chain_diagnostics import (
     ChainDiagnostics,
     chain_mean,
@@ -61,12 +61,13 @@ from rareevent.stats.chain_diagnostics import (
 )
 from rareevent.stats.control_variates import cross_fit
 from rareevent.stats.estimate import Estimate
+from rareevent.stats.exceedance_curve import ExceedanceCurve
 from rareevent.stats.histogram import Histogram
 from rareevent.stats.pooling import PooledEstimate, pool
-from rareevent.stats.result import Provenance, Result
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 from rareevent.stats.selection import select_by_cross_fitting
 from rareevent.stats.status import Status
-from rareevent.stats.weighted_sample import ExceedanceCurve
 from rareevent.stats.weights import LogWeights
 
 __version__ = VERSION
@@ -82,6 +83,7 @@ __all__ = [
     "CrossEntropyEstimate",
     "Efficiency",
     "Estimate",
+    "Evaluations",
     "Event",
     "EventSamples",
     "ExceedanceCurve",
@@ -142,6 +144,7 @@ __all__ = [
     "independent_splitting",
     "level_probabilities",
     "load",
+    "load_evaluations",
     "mbar",
     "mbar_tilted",
     "measure_efficiency",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.result import Result, plain
+from rareevent.stats.result import Result, plain, printable
 
 # Raw samples would bury the answer. --save keeps them.
 _BULKY_FIELDS = ("tail_sample", "samples", "replicates", "paths", "traces")
@@ -24,8 +24,7 @@ def as_text(answers: Mapping[str, Result]) -> str:
         text = _table(estimates)
     else:
         text = "\n\n".join(f"{label}\n{result.summary()}" for label, result in answers.items())
-    # Text from models and files must not steer the terminal.
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return printable(text)
 
 
 def _table(estimates: Mapping[str, Estimate]) -> str:

@@ -6,16 +6,16 @@ their summed worth. If the values are right, neither step adds any variance.
 """
 
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.markov.chain import CEMETERY, HIT, Outcomes
 from rareevent.markov.guide.guide import EFFORT, GROUPS, VALUE
 
 MERGE_BELOW = 0.6  # deserved copies
 
 
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True)
+@cached_njit(nogil=True, no_cfunc_wrapper=True)
 def tally(
     outcomes: Outcomes, cells: Ints, weights: Floats, cell_weights: Floats, hit_paths: Ints
 ) -> int:
@@ -29,7 +29,7 @@ def tally(
     return hit
 
 
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
+@cached_njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 def support(
     cell_weights: Floats, bins: Ints, shares: Floats, bin_efforts: Floats, table: Floats
 ) -> float:
@@ -59,7 +59,7 @@ def support(
     return growth
 
 
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
+@cached_njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 def merge(
     outcomes: Outcomes,
     cells: Ints,
@@ -137,7 +137,7 @@ def merge(
     return total, used
 
 
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
+@cached_njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 def split(
     states: Floats,
     weights: Floats,

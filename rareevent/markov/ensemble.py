@@ -20,7 +20,7 @@ from rareevent.markov.transitions import Arrays
 
 
 @dataclass(frozen=True)
-class Question:
+class HittingProblem:
     """A chain, and the limits on its paths."""
 
     chain: Chain
@@ -40,7 +40,7 @@ class Sweep(NamedTuple):
 
 
 def simulate(
-    question: Question,
+    problem: HittingProblem,
     guide: Guide,
     islands: int,
     budget: int,
@@ -48,20 +48,25 @@ def simulate(
     history: list[Sweep] | None = None,
 ) -> Arrays:
     """Run the islands to their end within ``budget`` transitions, adding sweeps to ``history``."""
-    return _Ensemble(question, guide, islands, budget, rng).run(history)
+    return _Ensemble(problem, guide, islands, budget, rng).run(history)
 
 
 class _Ensemble:
     def __init__(
-        self, question: Question, guide: Guide, islands: int, budget: int, rng: np.random.Generator
+        self,
+        problem: HittingProblem,
+        guide: Guide,
+        islands: int,
+        budget: int,
+        rng: np.random.Generator,
     ) -> None:
-        self.question, self.guide, self.budget, self.rng = question, guide, budget, rng
-        self.limit = question.max_steps or budget + 1
+        self.problem, self.guide, self.budget, self.rng = problem, guide, budget, rng
+        self.limit = problem.max_steps or budget + 1
         # Draws of a random start cost no transition, so there are more than the paths they seed.
-        steps_per_draw = max(guide.path_steps / 4, 200 if question.chain.slow_start else 4)
+        steps_per_draw = max(guide.path_steps / 4, 200 if problem.chain.slow_start else 4)
         draws = int(budget / steps_per_draw / islands) + 1
-        roots = draws if question.chain.random_start else 1
-        self.states = question.chain.starts(roots * islands, rng)
+        roots = draws if problem.chain.random_start else 1
+        self.states = problem.chain.starts(roots * islands, rng)
         self.weights = np.full(roots * islands, 1 / roots)
         self.island_ends = roots * np.arange(1, islands + 1)
         self.parents = np.empty(0, np.int64)
@@ -73,9 +78,9 @@ class _Ensemble:
         self._bin_scratch = np.empty(max(GROUPS, guide.cells))
 
     def run(self, history: list[Sweep] | None) -> Arrays:
-        question, steps = self.question, 0
+        problem, steps = self.problem, 0
         while True:
-            stopped = question.chain.advance(self.states, steps, self.rng, question.threshold)
+            stopped = problem.chain.advance(self.states, steps, self.rng, problem.threshold)
             self.work += len(self.weights) * steps if steps <= 1 else int(stopped.steps.sum())
             cells = self.guide.partition.locate(stopped.states, stopped.scores)
             cell_weights = np.zeros(self.guide.cells)
@@ -143,8 +148,8 @@ class _Ensemble:
     def _reserve(self) -> float:
         """Enough transitions for the last path of each island to end of its own accord."""
         islands = min(len(self.island_ends), len(self.weights))
-        to_the_limit = islands * ((self.question.max_steps or math.inf) - self.elapsed)
-        if to_the_limit <= (0.1 if self.question.chain.can_return else 1.0) * self.budget:
+        to_the_limit = islands * ((self.problem.max_steps or math.inf) - self.elapsed)
+        if to_the_limit <= (0.1 if self.problem.chain.can_return else 1.0) * self.budget:
             return to_the_limit
         return min(islands * 2 * self.guide.path_steps, 0.3 * self.budget) + 0.005 * self.budget
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.markov.chain import CEMETERY, HIT
-from rareevent.markov.ensemble import Question
+from rareevent.markov.ensemble import HittingProblem
 from rareevent.markov.guide.bands import evening_shares, grid_codes
 from rareevent.markov.transitions import Arrays, Transitions
 
@@ -38,15 +38,15 @@ class Places(NamedTuple):
 
 
 def explore(
-    question: Question, starts: Places, width: int, budget: int, rng: np.random.Generator
+    problem: HittingProblem, starts: Places, width: int, budget: int, rng: np.random.Generator
 ) -> Arrays:
     """Climb the score by short bursts from the best states so far, until one hits.
 
     A stage that sets no record is repeated with more effort, in part from little-visited states. A
     climb that has run into a dead end, or out of time, starts over with harsher selection.
     """
-    limit = question.max_steps or math.inf
-    most_effort = MOST_NUMBERS_PER_STAGE // question.chain.dimension
+    limit = problem.max_steps or math.inf
+    most_effort = MOST_NUMBERS_PER_STAGE // problem.chain.dimension
     seen: list[Transitions] = []
     work, pressure, restart = 0, 1, True
     # Repeated dead ends call for a better score, which rehearsals can learn, not for more effort.
@@ -66,13 +66,11 @@ def explore(
         if stalls > 2 and stalls % 3 and count > 1:
             novel = _little_visited(seen, count // 2, limit, rng)
             origins = origins.take(np.arange(count - count // 2)).plus(novel)
-        moves, bursts = _burst(question, origins, 1, length, rng)
+        moves, bursts = _burst(problem, origins, 1, length, rng)
         work += moves.size
         records = moves.scores > level
         # A long stall keeps ever fewer of its moves, so that memory stays bounded.
-        room = (
-            min(10 / question.chain.dimension, 1) * min(50 / (stalls + 1), 1) if stalls > 2 else 1
-        )
+        room = min(10 / problem.chain.dimension, 1) * min(50 / (stalls + 1), 1) if stalls > 2 else 1
         kept_share = room * MOVES_KEPT_PER_STAGE / moves.size
         seen.append(
             moves if kept_share >= 1 else moves.thinned(np.where(records, 1.0, kept_share), rng)
@@ -96,26 +94,26 @@ def explore(
 
 
 def survey(
-    question: Question, places: Places, stride: int, budget: int, rng: np.random.Generator
+    problem: HittingProblem, places: Places, stride: int, budget: int, rng: np.random.Generator
 ) -> Arrays:
     """Two strides from each of many known places, spread over the whole range of the score."""
-    limit = question.max_steps or math.inf
+    limit = problem.max_steps or math.inf
     places = places.take(places.ages + stride <= limit)
     count = max(budget // (2 * stride), 1)
     rows = rng.choice(len(places.scores), count, p=evening_shares(places.scores))
-    moves, _ = _burst(question, places.take(rows), stride, 2, rng)
+    moves, _ = _burst(problem, places.take(rows), stride, 2, rng)
     return moves._asdict() | {"work": np.asarray(moves.steps.sum())}
 
 
 def _burst(
-    question: Question, places: Places, stride: int, length: int, rng: np.random.Generator
+    problem: HittingProblem, places: Places, stride: int, length: int, rng: np.random.Generator
 ) -> tuple[Transitions, Ints]:
     """Up to ``length`` moves from each place, and the place that each move descends from."""
-    limit = (question.max_steps or math.inf) - stride + 1
+    limit = (problem.max_steps or math.inf) - stride + 1
     parts: list[Transitions] = []
     bursts = [np.arange(len(places.scores))]
     while len(parts) < length and len(bursts[-1]):
-        stopped = question.chain.advance(places.states, stride, rng)
+        stopped = problem.chain.advance(places.states, stride, rng)
         parts.append(Transitions.of(*places, stopped))
         going = _can_go_on(parts[-1], limit)
         places = Places.reached_by(parts[-1]).take(going)

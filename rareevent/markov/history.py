@@ -4,7 +4,7 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.markov.chain import CEMETERY, HIT
-from rareevent.markov.ensemble import Question, Sweep, simulate
+from rareevent.markov.ensemble import HittingProblem, Sweep, simulate
 from rareevent.markov.guide.guide import EFFORT, VALUE, Guide
 from rareevent.markov.transitions import Arrays, Transitions
 
@@ -12,7 +12,7 @@ LOOKAHEAD = 0.85  # the share of a descendant's surprise that is credited to its
 
 
 def rehearse(
-    question: Question,
+    problem: HittingProblem,
     guide: Guide,
     budget: int,
     most_moves: int,
@@ -20,7 +20,7 @@ def rehearse(
 ) -> Arrays:
     """A run of one island that also returns its moves, thinned to about ``most_moves``."""
     history: list[Sweep] = []
-    output = simulate(question, guide, 1, budget, rng, history)
+    output = simulate(problem, guide, 1, budget, rng, history)
     if len(history) == 1:
         return output
     sizes = [len(sweep.weights) for sweep in history]
@@ -37,7 +37,7 @@ def rehearse(
     values = np.where(
         outcomes == CEMETERY, guide.table[..., VALUE].ravel()[places], outcomes == HIT
     )
-    if elapsed[-1] == question.max_steps:
+    if elapsed[-1] == problem.max_steps:
         values[firsts[-2] :] = outcomes[firsts[-2] :] == HIT
 
     moved = slice(firsts[1], None)
@@ -66,11 +66,11 @@ def rehearse(
 
 
 def trace(
-    question: Question, guide: Guide, budget: int, count: int, rng: np.random.Generator
+    problem: HittingProblem, guide: Guide, budget: int, count: int, rng: np.random.Generator
 ) -> Arrays:
     """``count`` paths that hit, drawn by weight from one island: their states and lengths."""
     history: list[Sweep] = []
-    output = simulate(question, guide, 1, budget, rng, history)
+    output = simulate(problem, guide, 1, budget, rng, history)
     hit = [np.flatnonzero(sweep.stopped.outcomes == HIT) for sweep in history]
     weights = np.concatenate([sweep.weights[at] for sweep, at in zip(history, hit, strict=True)])
     last_sweeps = np.repeat(np.arange(len(history)), [len(at) for at in hit])
@@ -80,7 +80,7 @@ def trace(
         chosen = rng.choice(len(weights), count, p=weights / weights.sum())
     lengths, places = last_sweeps[chosen] + 1, places[chosen]
     firsts = np.cumsum(lengths) - lengths
-    states: Floats = np.empty((lengths.sum(), question.chain.dimension))
+    states: Floats = np.empty((lengths.sum(), problem.chain.dimension))
     for index in reversed(range(lengths.max(initial=0))):
         reached = lengths > index
         states[firsts[reached] + index] = history[index].stopped.states[places[reached]]

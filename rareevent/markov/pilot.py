@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rareevent.arrays import Floats
-from rareevent.markov.ensemble import Question
+from rareevent.markov.ensemble import HittingProblem
 from rareevent.markov.exploration import Places, explore, survey
 from rareevent.markov.guide.bands import MOST_BANDS, Bands
 from rareevent.markov.guide.cell_model import CellModel
@@ -35,9 +35,9 @@ Purpose = Literal["survey", "rehearsal", "final"]
 class Pilot:
     """Everything learned before the run that gives the estimate."""
 
-    def __init__(self, question: Question, starts: Places, budget: int, run: Run) -> None:
-        self._question, self._starts, self._budget, self._run = question, starts, budget, run
-        self._dimension = question.chain.dimension
+    def __init__(self, problem: HittingProblem, starts: Places, budget: int, run: Run) -> None:
+        self._problem, self._starts, self._budget, self._run = problem, starts, budget, run
+        self._dimension = problem.chain.dimension
         self._batches: list[tuple[Transitions, int]] = []  # with their strides
         self._stride = 1
         self._bands = FEWEST_BANDS
@@ -52,7 +52,7 @@ class Pilot:
 
     @property
     def reached_target(self) -> bool:
-        return self.goal >= self._question.threshold
+        return self.goal >= self._problem.threshold
 
     @property
     def made_progress(self) -> bool:
@@ -89,7 +89,7 @@ class Pilot:
 
         To branch more often is wasted, and the model would take a slow drift for a fast diffusion.
         """
-        longest = max(min((self._question.max_steps or math.inf) / 16, self._budget / 10_000), 1)
+        longest = max(min((self._problem.max_steps or math.inf) / 16, self._budget / 10_000), 1)
         for surveys in range(3):
             places = Places.left_by(Transitions.join([moves for moves, _ in self._batches]))
             crossed = self._bands * _pace(self._batches[-1][0], places)
@@ -109,13 +109,13 @@ class Pilot:
         return abs(math.log(self.rehearsed / guide.start_value)) if self.rehearsed else math.inf
 
     def _gather(self, search: Callable[..., Arrays], *arguments: Any) -> Arrays:
-        task = (self._question, *arguments, self._run.generator())
-        [output] = self._run.map(search, [task], work=work_of, prefer=self._question.chain.prefer)
+        task = (self._problem, *arguments, self._run.generator())
+        [output] = self._run.map(search, [task], work=work_of, prefer=self._problem.chain.prefer)
         self.work += work_of(output)
         if "origins" in output:
             moves = Transitions.read(output)
             self._batches.append((moves, self._stride))
-            self.goal = min(max(self.goal, float(moves.scores.max())), self._question.threshold)
+            self.goal = min(max(self.goal, float(moves.scores.max())), self._problem.threshold)
         return output
 
     def _fit(self, purpose: Purpose, support: float = PILOT_SUPPORT) -> Guide:
@@ -130,8 +130,8 @@ class Pilot:
             CellModel(partition, batches, goal),
             partition.locate(self._starts.states, self._starts.scores),
             self._stride,
-            self._question.max_steps,
-            self._question.patience,
+            self._problem.max_steps,
+            self._problem.patience,
             support,
         )
         # The value should change by less than a factor of two across a band.

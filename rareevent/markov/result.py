@@ -13,7 +13,7 @@ from rareevent.stats.status import Status
 
 
 @dataclass(frozen=True, kw_only=True)
-class HittingTime(Result):
+class HittingTime(Result, tag="HittingTime"):
     """The law of the number of steps to the target, given that the chain gets there."""
 
     steps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # those seen, ascending
@@ -34,7 +34,7 @@ class HittingTime(Result):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class HittingEstimate(Estimate):
+class HittingEstimate(Estimate, tag="HittingEstimate"):
     """A hitting probability, with when and how the chain gets there."""
 
     work_unit: str = "transitions"

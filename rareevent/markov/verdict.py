@@ -11,6 +11,7 @@ from rareevent.markov.result import HittingEstimate, HittingTime
 from rareevent.markov.transitions import Arrays
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
+from rareevent.stats.trust import replicate_doubt, witness_doubt
 
 MORE = "Raise the budget, or give a score that follows the way to the target more closely."
 
@@ -50,17 +51,11 @@ def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
     """The estimate, marked unreliable if it rests on too little or contradicts the rehearsal."""
     if not estimate.reliable:
         return estimate
-    shares = np.sort(estimate.replicates / estimate.replicates.sum())
-    # One large replicate among several others only widens the interval, as it should.
-    others = shares[:-1]
-    if shares[-1] > 0.9 or (others.sum() ** 2 < 2 * (others @ others) and len(shares) > 3):
-        message = f"The estimate rests on one or two of {len(shares)} replicates. {MORE}"
-        return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
-    # An unbiased rehearsal is 100 times too high in under one run in 100, whatever its law.
-    if rehearsed > 100 * estimate.confidence_interval()[1]:
-        message = f"The pilot found {rehearsed:.2g}, so a route was lost. {MORE}"
-        return estimate.unreliable(Status.ROUTES_DISAGREE, message)
-    return estimate
+    log_rehearsed = math.log(rehearsed) if rehearsed else -math.inf
+    doubt = replicate_doubt(estimate.replicates, MORE) or witness_doubt(
+        estimate, log_rehearsed, MORE
+    )
+    return estimate if doubt is None else estimate.unreliable(*doubt)
 
 
 def with_cemetery(

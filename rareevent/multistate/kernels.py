@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from rareevent.arrays import Floats
+from rareevent.compiled import cached_njit
 
 _NEGLIGIBLE_LOG = -300.0  # products of two shares stay clear of slow subnormal numbers
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
@@ -27,7 +28,7 @@ def _exp(exponent: float) -> float:
     return 0.0 if exponent < _NEGLIGIBLE_LOG else series * power
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+@cached_njit(nogil=True, fastmath={"contract"}, error_model="numpy")
 def soft_maximum(
     block: Floats, sharpness: float, shifts: Floats, largest: Floats, inverse_totals: Floats
 ) -> bool:
@@ -59,7 +60,7 @@ def soft_maximum(
     return valid
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@cached_njit(nogil=True, fastmath={"contract", "reassoc"})
 def add_products(block: Floats, sums: Floats) -> None:
     """Add ``block @ block.T`` to the lower triangle of ``sums``, which is padded by two.
 

@@ -12,11 +12,11 @@ from rareevent.multistate.averages import share_totals
 from rareevent.multistate.chains import ChainLayout
 from rareevent.multistate.mixture import check_log_density
 from rareevent.multistate.solver import Solution, solve_laplacian
-from rareevent.stats.weights import HEAVY_TAIL_INDEX, LogWeights
+from rareevent.stats.trust import weight_doubt
+from rareevent.stats.weights import LogWeights
 
 # Two states are linked if their log ratio is known this well: they share about four samples.
 _LINKING_ERROR = 0.5
-FEWEST_EFFECTIVE_SAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,7 @@ class Normalizers:
 
 def covers(weights: LogWeights) -> bool:
     """Whether the samples reach everywhere that a target has mass, as far as its weights show."""
-    enough = weights.effective_size >= FEWEST_EFFECTIVE_SAMPLES
-    return enough and weights.tail_index() <= HEAVY_TAIL_INDEX
+    return weight_doubt(weights, "") is None
 
 
 def linked_groups(pairwise_errors: Floats) -> list[Ints]:

@@ -18,7 +18,7 @@ from rareevent.multistate.averages import (
 )
 from rareevent.multistate.chains import ChainLayout
 from rareevent.multistate.mixture import Mixture, check_log_density
-from rareevent.multistate.normalizers import FEWEST_EFFECTIVE_SAMPLES, covers
+from rareevent.multistate.normalizers import covers
 from rareevent.multistate.states import States
 from rareevent.runtime.run import Seed
 from rareevent.stats.chain_diagnostics import R_HAT_LIMIT, ChainDiagnostics
@@ -26,6 +26,7 @@ from rareevent.stats.estimate import Estimate, Quantity
 from rareevent.stats.histogram import Histogram, bin_index, check_edges
 from rareevent.stats.result import Result
 from rareevent.stats.status import Status
+from rareevent.stats.trust import FEWEST_DRAWS, Doubt
 from rareevent.stats.weights import LogWeights
 
 Target = int | ArrayLike
@@ -34,7 +35,7 @@ _FEWEST_EFFECTIVE_CHAINS = 5
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Reweighting(Result):
+class Reweighting(Result, tag="Reweighting"):
     """Samples from several states, pooled by MBAR.
 
     In the methods, ``target`` is the index of a state, or the unnormalised log density of any
@@ -203,9 +204,7 @@ class Reweighting(Result):
         errors = bootstrap_errors(terms, self._mixture, self._layout, replicates, generator)
         return replace(spread, errors=errors)
 
-    def _doubt(
-        self, spread: Spread, column: int, covered: bool, unobserved: bool
-    ) -> tuple[Status, str] | None:
+    def _doubt(self, spread: Spread, column: int, covered: bool, unobserved: bool) -> Doubt | None:
         """Why an average's error bar cannot be trusted, if it cannot."""
         if unobserved:
             return Status.UNOBSERVED, "No sample fell here; add a state that reaches it."
@@ -217,7 +216,7 @@ class Reweighting(Result):
             return Status.UNCONVERGED_CHAINS, (
                 f"Split R-hat of this average is {spread.r_hat[column]:.2f}; run the chains longer."
             )
-        fewest = FEWEST_EFFECTIVE_SAMPLES if self.chains is None else _FEWEST_EFFECTIVE_CHAINS
+        fewest = FEWEST_DRAWS if self.chains is None else _FEWEST_EFFECTIVE_CHAINS
         if spread.support[column] < fewest:
             return Status.TOO_FEW_SAMPLES, (
                 f"The error bar rests on about {spread.support[column]:.0f} "

@@ -41,7 +41,7 @@ class States(Result, ABC):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class DenseStates(States):
+class DenseStates(States, tag="DenseStates"):
     """The caller's own matrix, in its own type and order, or memory-mapped."""
 
     log_density: NDArray[Any]
@@ -70,7 +70,7 @@ class DenseStates(States):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class TiltedStates(States):
+class TiltedStates(States, tag="TiltedStates"):
     """Exponential tilts of one law: entry (k, n) is ``tilts[k] * values[n]``."""
 
     values: Floats

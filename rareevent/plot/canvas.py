@@ -10,6 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 from rareevent.arrays import Floats
+from rareevent.stats.result import printable
 
 MAIN, ACCENT, MUTED = "#1f5fa8", "#d1495b", "#8a8f98"
 PANEL_SIZE = (6.4, 4.2)
@@ -46,6 +47,7 @@ def label_rows(ax: Axes, labels: Sequence[str]) -> None:
 
 
 def literal(text: str) -> str:
-    """A user's text, kept from being read as mathematics."""
+    """A user's text, kept from being read as mathematics or breaking an SVG file."""
+    text = printable(text)
     text = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 3]}..."
     return text.replace("$", r"\$")

@@ -1,138 +1,168 @@
-"""A journal of finished tasks, from which a broken run resumes."""
+"""The checkpoint file: an SQLite database of records that only ever grows."""
 
-import dataclasses
 import io
 import json
-import os
+import math
 import sqlite3
+import time
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rareevent.runtime.atomic import replacing
-from rareevent.stats.result import Provenance
+from rareevent.runtime.atomic import PathLike, replacing
 
-Output = NDArray[Any] | Mapping[str, Any]
+Record = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 1
-_BARE_ARRAY = "_array"
+FORMAT_VERSION = 2
+_MAGIC = b"SQLite format 3\0"
+# A commit waits for the disk. Work that took this many times longer is worth one at once.
+_WORK_FOR_A_COMMIT = 20
+_LONGEST_AT_RISK = 0.25  # seconds
+_READER_PATIENCE_MS = 60_000
+_CAUSES = {
+    "SQLITE_BUSY": "is in use by another run",
+    "SQLITE_LOCKED": "is in use by another run",
+    "SQLITE_FULL": "cannot grow, since its disk is full",
+    "SQLITE_READONLY": "cannot be written, since it or its folder is read-only",
+    "SQLITE_CANTOPEN": "cannot be opened",
+    "SQLITE_IOERR": "cannot be read or written, since its disk reports an error or a size limit",
+    "SQLITE_TOOBIG": "cannot hold a task of over 1 GB",
+}
 
 
 class CheckpointError(ValueError):
-    """The checkpoint is damaged, or belongs to another run. The file is left as it was."""
+    """The checkpoint is unusable, or belongs to another run. What it held is left as it was."""
 
 
 class Checkpoint:
-    """An SQLite file holding a run's provenance and the output of each finished task.
+    """A header, and records of arrays that are found by their kind and key.
 
-    Each task is one transaction, so a kill at any moment leaves a valid file.
+    With a ``header`` the file is created if need be, and locked against other runs. Without one
+    it is only read. A kill at any moment leaves a valid file.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], provenance: Provenance, code: str, *, any_seed: bool
-    ) -> None:
+    def __init__(self, path: PathLike, header: Mapping[str, Any] | None = None) -> None:
         self._path = Path(path)
-        if not self._path.exists():
-            self._create(provenance, code)
+        self._ids: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        self._committed, self._commit_seconds = -math.inf, 0.0
+        with self._named_errors():
+            if header is not None and not self._path.exists():
+                self._create(header)
+            address = f"{self._path.resolve().as_uri()}?mode=rw"
+            self._database = sqlite3.connect(address, timeout=0, isolation_level=None, uri=True)
         try:
-            self._database = sqlite3.connect(self._path)
-        except sqlite3.Error as error:
-            raise self._refusal(f"cannot be opened ({error})") from None
-        try:
-            header, self._keys = self._verified_contents()
-            self.provenance = self._matching_provenance(header, provenance, any_seed)
+            with self._named_errors():
+                if header is not None:
+                    self._database.execute("BEGIN IMMEDIATE")
+                self._database.execute(f"PRAGMA busy_timeout = {_READER_PATIENCE_MS}")
+                self.header = self._verified_header()
+                self._index_records()
         except CheckpointError:
-            self.close()
+            self._database.close()
             raise
-        self._code_changed = header["code"] != code
 
     def close(self) -> None:
-        self._database.close()
+        with closing(self._database), self._named_errors():
+            self._database.commit()
 
-    def has(self, key: int) -> bool:
-        return key in self._keys
+    def keys(self, kind: str) -> list[str]:
+        """In the order of their first records."""
+        return list(self._ids[kind])
 
-    def read(self, key: int) -> Output:
-        (data,) = self._database.execute("SELECT data FROM tasks WHERE key = ?", (key,)).fetchone()
-        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            return arrays[_BARE_ARRAY] if _BARE_ARRAY in arrays else dict(arrays)
+    def read(self, kind: str, key: str | None = None) -> Iterator[Record]:
+        """The records under one key, or all of a kind."""
+        keys = self.keys(kind) if key is None else [key]
+        for row in [row for each in keys for row in self._ids[kind].get(each, ())]:
+            with self._named_errors():
+                [(data,)] = self._database.execute("SELECT data FROM records WHERE id = ?", (row,))
+            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+                yield dict(arrays)
 
-    def replay(self, key: int, function: Callable[..., Output], task: tuple[Any, ...]) -> Output:
-        """The stored output of a task, once it is clear that it answers this very task."""
-        query = "SELECT arguments FROM tasks WHERE key = ?"
-        if self._database.execute(query, (key,)).fetchone() != (_arguments_checksum(task),):
-            raise self._refusal("holds tasks that differ from this run's")
-        stored = self.read(key)
-        # An edit may have mended a crash or changed the question; one repeated task tells which.
-        if self._code_changed and _to_bytes(function(*task)) != _to_bytes(stored):
-            raise self._refusal("was made with a function that gave other values than it does now")
-        self._code_changed = False
-        return stored
+    def write(self, kind: str, key: str, record: Mapping[str, Any], seconds: float = 0.0) -> None:
+        """Add a record, whose contents took ``seconds`` to compute."""
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **record)
+        data = buffer.getbuffer()
+        with self._named_errors():
+            row = kind, key, _checksum(kind, key, data), data
+            added = self._database.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?)", row)
+            self._ids[kind][key].append(added.lastrowid or 0)
+            started = time.perf_counter()
+            at_risk = max(started - self._committed, seconds)
+            if at_risk > min(_WORK_FOR_A_COMMIT * self._commit_seconds, _LONGEST_AT_RISK):
+                self._database.commit()
+                self._database.execute("BEGIN IMMEDIATE")
+                self._committed = time.perf_counter()
+                self._commit_seconds = self._committed - started
 
-    def write(self, key: int, output: Output, task: tuple[Any, ...] = ()) -> None:
-        data = _to_bytes(output)
-        with self._database:
-            row = (key, _arguments_checksum(task), zlib.crc32(data), data)
-            self._database.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?)", row)
-        self._keys.add(key)
-
-    def _create(self, provenance: Provenance, code: str) -> None:
-        header = json.dumps({"format": FORMAT_VERSION, "code": code} | provenance.to_dict())
-        with closing(sqlite3.connect(":memory:")) as database:
-            with database:
-                database.execute("CREATE TABLE rareevent (header TEXT, checksum INTEGER)")
-                database.execute(
-                    "CREATE TABLE tasks"
-                    " (key INTEGER PRIMARY KEY, arguments INTEGER, checksum INTEGER, data BLOB)"
-                )
-                row = (header, zlib.crc32(header.encode()))
-                database.execute("INSERT INTO rareevent VALUES (?, ?)", row)
-            with replacing(self._path) as file:
-                file.write(database.serialize())
-
-    def _verified_contents(self) -> tuple[dict[str, Any], set[int]]:
-        try:
-            [(header, checksum)] = self._database.execute("SELECT * FROM rareevent")
-            rows = self._database.execute("SELECT key, checksum, data FROM tasks")
-            intact = {key: zlib.crc32(data) == expected for key, expected, data in rows}
-            if zlib.crc32(header.encode()) != checksum or not all(intact.values()):
-                raise ValueError("a checksum does not match")
-        except (sqlite3.Error, ValueError, TypeError) as error:
-            raise self._refusal(f"is damaged or is not a checkpoint ({error})") from None
-        return json.loads(header), set(intact)
-
-    def _matching_provenance(
-        self, header: dict[str, Any], wanted: Provenance, any_seed: bool
-    ) -> Provenance:
-        if any_seed:
-            wanted = dataclasses.replace(wanted, seed=header["seed"])
-        stored = header | header["settings"]
-        now = {"format": FORMAT_VERSION} | wanted.to_dict() | wanted.settings
-        for name in [*now, *stored]:
-            before, after = json.dumps(stored.get(name)), json.dumps(now.get(name))
-            if name not in ("settings", "code") and before != after:
-                raise self._refusal(f"was made with {name} {before:.200}, not {after:.200}")
-        return wanted
-
-    def _refusal(self, reason: str) -> CheckpointError:
+    def refusal(self, reason: str) -> CheckpointError:
         return CheckpointError(
             f"checkpoint {self._path} {reason}. It is untouched; to start afresh use another path."
         )
 
+    def _create(self, header: Mapping[str, Any]) -> None:
+        text = json.dumps({"format": FORMAT_VERSION, **header})
+        with closing(sqlite3.connect(":memory:")) as database:
+            with database:
+                database.execute("CREATE TABLE rareevent (header TEXT, checksum INTEGER)")
+                database.execute(
+                    "CREATE TABLE records"
+                    " (id INTEGER PRIMARY KEY, kind TEXT, key TEXT, checksum INTEGER, data BLOB)"
+                )
+                row = (text, zlib.crc32(text.encode()))
+                database.execute("INSERT INTO rareevent VALUES (?, ?)", row)
+            with replacing(self._path) as file:
+                file.write(database.serialize())
 
-def _to_bytes(output: Output) -> bytes:
-    arrays = output if isinstance(output, Mapping) else {_BARE_ARRAY: output}
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
+    def _verified_header(self) -> dict[str, Any]:
+        [(text, checksum)] = self._database.execute("SELECT * FROM rareevent")
+        if zlib.crc32(text.encode()) != checksum:
+            raise ValueError("a checksum does not match")
+        header = json.loads(text)
+        if header["format"] == 1:
+            raise self.refusal(
+                f"is in format 1, from rareevent {header['version']}. It holds no points, so only "
+                "that version can resume it"
+            )
+        if header["format"] > FORMAT_VERSION:
+            raise self.refusal(f"was made by rareevent {header['version']}; upgrade to read it")
+        return header
+
+    def _index_records(self) -> None:
+        for row, kind, key, checksum, data in self._database.execute("SELECT * FROM records"):
+            if _checksum(kind, key, data) != checksum:
+                raise ValueError("a checksum does not match")
+            self._ids[kind][key].append(row)
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except CheckpointError:
+            raise
+        except OSError as error:
+            message = f"checkpoint {self._path} cannot be written: {error.strerror}."
+            raise CheckpointError(message) from None
+        except (sqlite3.Error, ValueError, TypeError, AttributeError) as error:
+            code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            if cause := _CAUSES.get(code):
+                message = f"checkpoint {self._path} {cause}. What it held is safe."
+                raise CheckpointError(message) from None
+            raise self.refusal(f"is damaged or is not a checkpoint ({error})") from None
 
 
-def _arguments_checksum(task: tuple[Any, ...]) -> int:
-    """A checksum of a task's array arguments: a resumed run must ask about the same points."""
-    arrays = [item for item in task if isinstance(item, np.ndarray) and not item.dtype.hasobject]
-    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
+def is_database(path: PathLike) -> bool:
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def _checksum(kind: str, key: str, data: bytes | memoryview) -> int:
+    return zlib.crc32(data, zlib.crc32(f"{kind} {key}".encode()))

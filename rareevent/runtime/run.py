@@ -1,25 +1,39 @@
 """One run of an estimator: its seed, workers, progress bar and checkpoint."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
-from importlib.metadata import version
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-import joblib
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
-from rareevent.runtime.checkpoint import Checkpoint, Output
-from rareevent.runtime.description import describe, fingerprint
-from rareevent.stats.result import Provenance
+from rareevent.arrays import Floats
+from rareevent.runtime.atomic import PathLike as PathLike
+from rareevent.runtime.description import describe
+from rareevent.runtime.evaluations import CallLog, DivergedError
+from rareevent.runtime.resumption import Resumption, function_settings
+from rareevent.runtime.signatures import law_signature
+from rareevent.runtime.storage import VERSION
+from rareevent.runtime.workers import Preference, Task, Workers
+from rareevent.stats.provenance import Provenance, Signature
 
 Seed = int | np.integer[Any] | np.random.SeedSequence | np.random.Generator | None
-PathLike = str | os.PathLike[str]
-TaskOutput = TypeVar("TaskOutput", bound=Output)
+TaskOutput = TypeVar("TaskOutput", bound=NDArray[Any] | Mapping[str, Any])
+Answer = TypeVar("Answer")
 
-VERSION = version("rareevent")
+
+class RunOptions(NamedTuple):
+    """The four keywords that every estimator takes.
+
+    ``progress=None`` shows a bar on a terminal once a run has taken two seconds.
+    """
+
+    rng: Seed = None
+    n_jobs: int | None = None
+    progress: bool | None = None
+    checkpoint: PathLike | None = None
 
 
 class Run:
@@ -31,34 +45,37 @@ class Run:
 
     ``settings`` state the question and the options that affect the result; functions and
     distributions may be passed as they are. ``total`` is the planned work, in ``unit``.
-    ``progress=None`` shows a bar on a terminal once a run has taken two seconds.
     """
 
     def __init__(
         self,
         estimator: str,
         settings: Mapping[str, Any],
+        options: RunOptions,
         *,
-        rng: Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-        checkpoint: PathLike | None = None,
         total: float | None = None,
         unit: str = "calls",
     ) -> None:
-        self._n_jobs = n_jobs
-        self._tasks_issued = 0
-        self._pool: joblib.Parallel | None = None
-        self._cleanup = ExitStack()
+        self.seconds = 0.0  # that the tasks of ``map`` took, summed over the workers
         self.provenance = Provenance(
-            estimator=estimator, settings=describe(settings), seed=as_seed(rng), version=VERSION
+            estimator=estimator,
+            settings=describe(settings),
+            seed=as_seed(options.rng),
+            version=VERSION,
+            signatures={name: law for name in settings if (law := law_signature(settings[name]))},
         )
-        self._checkpoint = None
-        if checkpoint is not None:
-            self._checkpoint = Checkpoint(
-                checkpoint, self.provenance, fingerprint(settings), any_seed=rng is None
+        self._cleanup = ExitStack()
+        self.workers = Workers(options.n_jobs, self._cleanup)
+        self._stored = None
+        if options.checkpoint is not None:
+            functions, any_seed = function_settings(settings), options.rng is None
+            stored = Resumption(options.checkpoint, self.provenance, functions, any_seed=any_seed)
+            self._cleanup.callback(stored.file.close)
+            self._stored = stored
+            signatures = self.provenance.signatures | stored.signatures
+            self.provenance = dataclasses.replace(
+                self.provenance, seed=stored.seed, signatures=signatures
             )
-            self.provenance = self._checkpoint.provenance
         self._seeds = np.random.SeedSequence(self.provenance.seed)
         self._bar = tqdm(
             desc=estimator,
@@ -66,18 +83,20 @@ class Run:
             unit=f" {unit}",
             unit_scale=True,
             leave=False,
-            disable=None if progress is None else not progress,
-            delay=2.0 if progress is None else 0.0,
+            disable=None if options.progress is None else not options.progress,
+            delay=2.0 if options.progress is None else 0.0,
         )
+        self._cleanup.callback(self._bar.close)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
-        self._bar.close()
-        if self._checkpoint is not None:
-            self._checkpoint.close()
+
+    @property
+    def call_log(self) -> CallLog | None:
+        return None if self._stored is None else self._stored.calls
 
     def generator(self) -> np.random.Generator:
         """A new generator, independent of all the others."""
@@ -92,20 +111,64 @@ class Run:
 
     def remember(self, value: float) -> float:
         """``value``, or what it was here before the run resumed: for choices made by the clock."""
-        key = self._issue_keys(1)[0]
-        if self._checkpoint is None:
-            return value
-        if not self._checkpoint.has(key):
-            self._checkpoint.write(key, np.asarray(value))
-        return float(np.asarray(self._checkpoint.read(key)))
+        return value if self._stored is None else self._stored.remember(value)
+
+    def note(self, **settings: Any) -> None:
+        """Add settings that the run chose itself, so that its record repeats it."""
+        noted = self.provenance.settings | describe(settings)
+        self.provenance = dataclasses.replace(self.provenance, settings=noted)
+
+    def identify(self, setting: str, signature: Signature | None) -> None:
+        """Record what a setting's function gives at fixed arguments, unless it is noisy.
+
+        ``pool`` tells questions apart by this, and a checkpoint of another function is refused.
+        """
+        if signature is not None:
+            if self._stored is not None:
+                self._stored.identify(setting, signature)
+            signatures = self.provenance.signatures | {setting: signature}
+            self.provenance = dataclasses.replace(self.provenance, signatures=signatures)
+
+    def compare_calls(
+        self, evaluate: Callable[[Floats], Floats], margins: Callable[[Floats], Floats]
+    ) -> None:
+        """Test the checkpoint by repeating a few calls of a score, in place of whole tasks.
+
+        From here on it also keeps the calls that tasks report.
+        """
+        if self._stored is not None:
+            self._stored.compare_calls(evaluate, margins)
+
+    def attempt(self, solve: Callable[[], Answer]) -> Answer:
+        """``solve()``, for an estimator that can learn from ``call_log.earlier()``.
+
+        Where it strays from the stored course, as with another budget or release, it starts again
+        on fresh random numbers. No stored point can then be one of its final draws.
+        """
+        stored = self._stored
+        if stored is None:
+            return solve()
+        while True:
+            if stored.attempt:
+                self._seeds = np.random.SeedSequence([self.provenance.seed, stored.attempt])
+            try:
+                answer = solve()
+            except DivergedError:
+                if (finished := stored.result()) is not None:
+                    return finished
+                stored.restart()
+                self._bar.reset()
+            else:
+                stored.keep_result(answer)
+                return answer
 
     def map(
         self,
         function: Callable[..., TaskOutput],
-        tasks: Sequence[tuple[Any, ...]],
+        tasks: Sequence[Task],
         *,
         work: float | Callable[[TaskOutput], float] = 0,
-        prefer: Literal["threads"] | None = None,
+        prefer: Preference = None,
     ) -> list[TaskOutput]:
         """``[function(*task) for task in tasks]``, spread over the workers and checkpointed.
 
@@ -114,49 +177,16 @@ class Run:
         adds to the progress bar. ``prefer="threads"`` suits code that releases the GIL; it then
         uses all cores unless the user chose a backend or a number of workers.
         """
-        keys = self._issue_keys(len(tasks))
-        outputs: dict[int, Any] = {}
-
-        def record(index: int, output: Any) -> None:
-            outputs[index] = output
-            self.advance(work(output) if callable(work) else work)
-
-        checkpoint = self._checkpoint
-        for index, key in enumerate(keys):
-            if checkpoint is not None and checkpoint.has(key):
-                record(index, checkpoint.replay(key, function, tasks[index]))
-        pending = {index: task for index, task in enumerate(tasks) if index not in outputs}
-        for index, output in self._execute(function, pending, prefer):
-            if checkpoint is not None:
-                checkpoint.write(keys[index], output, tasks[index])
-            record(index, output)
+        if self._stored is None:
+            outcomes = self.workers.perform(function, dict(enumerate(tasks)), prefer)
+        else:
+            outcomes = self._stored.perform(self.workers, function, tasks, prefer)
+        outputs = {}
+        for index, finished in outcomes:
+            outputs[index] = finished.output
+            self.seconds += finished.seconds
+            self.advance(work(finished.output) if callable(work) else work)
         return [outputs[index] for index in range(len(tasks))]
-
-    def _execute(
-        self,
-        function: Callable[..., Any],
-        tasks: Mapping[int, tuple[Any, ...]],
-        prefer: Literal["threads"] | None,
-    ) -> Iterator[tuple[int, Any]]:
-        """Each task's index and output, as soon as the backend can hand it over."""
-        n_jobs, (backend, configured) = self._n_jobs, joblib.parallel.get_active_backend(prefer)
-        uses_threads = getattr(backend, "uses_threads", False)
-        if n_jobs is None and configured is None and prefer == "threads" and uses_threads:
-            n_jobs = -1
-        if not tasks or (n_jobs or configured or backend.default_n_jobs) == 1:
-            return (_indexed(function, index, task) for index, task in tasks.items())
-        calls = [joblib.delayed(_indexed)(function, index, task) for index, task in tasks.items()]
-        # Tasks get their own writable copies, so they behave as they do in series.
-        parallel = partial(joblib.Parallel, n_jobs, prefer=prefer, max_nbytes=None, batch_size=1)
-        if backend.supports_return_generator:
-            return parallel(return_as="generator_unordered")(calls)
-        # The other backends, Ray's among them, would start new workers for every batch.
-        self._pool = self._pool or self._cleanup.enter_context(parallel())
-        return iter(self._pool(calls))
-
-    def _issue_keys(self, count: int) -> range:
-        self._tasks_issued += count
-        return range(self._tasks_issued - count, self._tasks_issued)
 
 
 def as_seed(rng: Seed) -> int:
@@ -170,7 +200,3 @@ def as_seed(rng: Seed) -> int:
         raise type(error)(message) from None
     # 53 bits survive a trip through JSON in any language.
     return int(generator.integers(2**53))
-
-
-def _indexed(function: Callable[..., Any], index: int, task: tuple[Any, ...]) -> tuple[int, Any]:
-    return index, function(*task)

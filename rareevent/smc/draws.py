@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from rareevent.arrays import Floats
+from rareevent.compiled import cached_njit
 
 Stream = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
@@ -61,7 +61,7 @@ _NORMAL_HEIGHTS = np.exp(-(_NORMAL_WIDTHS**2) / 2)
 _EXPONENTIAL_HEIGHTS = np.exp(-_EXPONENTIAL_WIDTHS)
 
 
-@njit(cache=True)
+@cached_njit()
 def _next_bits(stream: Stream) -> tuple[np.uint64, Stream]:
     first, second, third, counter = stream
     bits = first + second + counter
@@ -74,7 +74,7 @@ def _next_bits(stream: Stream) -> tuple[np.uint64, Stream]:
     )
 
 
-@njit(cache=True)
+@cached_njit()
 def _seeded(uniforms: Floats) -> Stream:
     words = uniforms.view(np.uint64)
     stream = (words[0], words[1], words[2], np.uint64(1))
@@ -83,14 +83,14 @@ def _seeded(uniforms: Floats) -> Stream:
     return stream
 
 
-@njit(cache=True)
+@cached_njit()
 def _uniform(stream: Stream) -> tuple[float, Stream]:
     """A draw from (0, 1]."""
     bits, stream = _next_bits(stream)
     return (np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53, stream
 
 
-@njit(cache=True)
+@cached_njit()
 def _normal_tail(stream: Stream) -> tuple[float, Stream]:
     while True:
         first, stream = _uniform(stream)
@@ -100,7 +100,7 @@ def _normal_tail(stream: Stream) -> tuple[float, Stream]:
             return _NORMAL_EDGE + excess, stream
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _normals(count: int, seed: Floats) -> Floats:
     draws, stream = np.empty(count), _seeded(seed)
     for index in range(count):
@@ -122,7 +122,7 @@ def _normals(count: int, seed: Floats) -> Floats:
     return draws
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _exponentials(count: int, seed: Floats) -> Floats:
     draws, stream = np.empty(count), _seeded(seed)
     for index in range(count):

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Floats
+from rareevent.compiled import cached_njit
 
 # Taylor's series in even and odd terms, which the processor sums side by side.
 _TAYLOR = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in range(12, -1, -2))
@@ -13,7 +13,7 @@ _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _SMALLEST_LOG = -700.0
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached_njit(nogil=True, fastmath={"reassoc", "contract"})
 def exponentiate(log_weights: Floats, weights: Floats) -> tuple[float, float, float]:
     """Fill ``weights``, the largest as 1. Return their log scale, sum and sum of squares.
 
@@ -30,7 +30,7 @@ def exponentiate(log_weights: Floats, weights: Floats) -> tuple[float, float, fl
     return log_scale, total, squares
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@cached_njit(nogil=True, fastmath={"contract"})
 def _exp(power: float) -> float:
     """``exp`` of a number at or below zero, to about one unit in the last place."""
     doublings = np.rint(power * (1 / math.log(2)))
@@ -45,7 +45,7 @@ def _exp(power: float) -> float:
 
 
 # Allowing for NaN here would stop the loop from vectorising, and the sum shows it anyway.
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@cached_njit(nogil=True, fastmath={"nnan", "nsz"})
 def _largest(values: Floats) -> float:
     largest = -math.inf
     for index in range(len(values)):

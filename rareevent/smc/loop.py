@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit, typeof, types
+from numba import typeof, types
 from numba.extending import overload
 from numpy.typing import NDArray
 
 from rareevent.arrays import Bools, Floats
+from rareevent.compiled import cached_njit
 from rareevent.smc.exponential import exponentiate
 from rareevent.smc.resampling import Slots, ancestors_of, offspring_ends
 
@@ -87,7 +88,7 @@ def advance(
     return Population(states, log_weights, weights, total, log_factor, ancestors, family_ends, step)
 
 
-_native_advance = njit(cache=True, nogil=True)(advance)
+_native_advance = cached_njit(nogil=True)(advance)
 
 
 def compiled_advance(
@@ -121,14 +122,14 @@ def _built_for(states: Any) -> Callable[..., Population]:
     )
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _add(log_weights: Floats, increments: Floats) -> Floats:
     for index in range(len(log_weights)):
         log_weights[index] += increments[index]
     return log_weights
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _surviving_families(family_ends: Slots, ends: Slots) -> Slots:
     """Update the families in place, and drop those left without a member."""
     kept, previous = np.uint64(0), np.uint32(0)

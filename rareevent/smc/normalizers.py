@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from rareevent.arguments import as_count, as_number, check_choice
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.runtime.signatures import function_signature
 from rareevent.smc.genealogy import (
     Record,
     effective_families,
@@ -25,10 +27,11 @@ from rareevent.stats.status import Status
 from rareevent.stats.weights import LogWeights
 
 _MOST_PARTICLES = 10**8  # about 7 GB, if each is one number
+_SIGNATURE_SIZE = 4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ParticleEstimate(Estimate):
+class ParticleEstimate(Estimate, tag="ParticleEstimate"):
     """The last normalizer of a particle run, with the run's output.
 
     The arrays by step end where the last particle died, if it did. With several replicates they
@@ -122,13 +125,11 @@ def feynman_kac(
     with Run(
         "feynman_kac",
         settings,
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=work * replicates,
         unit=unit,
     ) as run:
+        run.identify("model", function_signature(partial(_first_steps, model)))
         shared = (model, particles, selection, -(-particles // replicates), keep_history)
         tasks = [(*shared, generator) for generator in run.generators(replicates)]
         records = run.map(_replicate, tasks, work=work)
@@ -141,6 +142,17 @@ def feynman_kac(
         provenance=run.provenance,
     )
     return ParticleEstimate(**estimate.estimate_fields(), **particle_output(records))
+
+
+def _first_steps(model: FeynmanKac) -> Floats:
+    """The states and potentials of a few particles on fixed random numbers."""
+    rng, seen = np.random.default_rng(0), [np.array([float(model.steps)])]
+    previous = states = model.initial(_SIGNATURE_SIZE, rng)
+    for step in range(min(model.steps, _SIGNATURE_SIZE)):
+        if step:
+            previous, states = states, model.transition(step, states.copy(), rng)
+        seen += [np.ravel(states)[:_SIGNATURE_SIZE], model.log_potential(step, previous, states)]
+    return np.concatenate(seen)
 
 
 def _replicate(

@@ -9,12 +9,12 @@ does not check for a negative sign.
 from typing import Literal, get_args
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from rareevent.arguments import as_count, check_choice
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.smc.draws import standard_exponentials
 
 Scheme = Literal["multinomial", "systematic", "stratified", "residual"]
@@ -57,7 +57,7 @@ def offspring_ends(
     return whole + _multinomial_ends(fractions, float(left), positions)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def ancestors_of(ends: Slots) -> Slots:
     """The index that fills each slot."""
     count = ends[-1]
@@ -68,7 +68,7 @@ def ancestors_of(ends: Slots) -> Slots:
     return ancestors[:count]
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _carry_forward(marks: Slots) -> None:
     largest = np.uint32(0)
     for slot in range(len(marks)):
@@ -76,7 +76,7 @@ def _carry_forward(marks: Slots) -> None:
         marks[slot] = largest
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _close(ends: Slots, weights: Floats, count: int) -> Slots:
     """Give the slots that rounding left over to the last positive weight."""
     index = len(weights) - 1
@@ -87,7 +87,7 @@ def _close(ends: Slots, weights: Floats, count: int) -> Slots:
     return ends
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _systematic_ends(weights: Floats, total: float, count: int, offset: float) -> Slots:
     ends = np.empty(len(weights), np.uint32)
     scale, reach = count / total, offset
@@ -97,7 +97,7 @@ def _systematic_ends(weights: Floats, total: float, count: int, offset: float) -
     return _close(ends, weights, count)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _stratified_ends(weights: Floats, total: float, offsets: Floats) -> Slots:
     count = len(offsets) - 1  # the spare offset serves a reach that rounds up to the count
     ends = np.empty(len(weights), np.uint32)
@@ -113,7 +113,7 @@ def _stratified_ends(weights: Floats, total: float, offsets: Floats) -> Slots:
 _PADDING = 4
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _multinomial_ends(weights: Floats, total: float, positions: Floats) -> Slots:
     """``positions`` enter as exponentials, whose running sums are sorted uniforms on a span."""
     count = len(positions) - _PADDING
@@ -141,7 +141,7 @@ def _multinomial_ends(weights: Floats, total: float, positions: Floats) -> Slots
     return _close(ends, weights, count)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _whole_copies(weights: Floats, total: float, count: int) -> tuple[Slots, Floats, int]:
     """The ends of the copies that each weight is sure of, the fractions over, and slots left."""
     ends = np.empty(len(weights), np.uint32)

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Floats
-from rareevent.runtime.run import Run, Seed
+from rareevent.runtime.run import Run, RunOptions, Seed
 from rareevent.smc.loop import States
 from rareevent.smc.model import Sampler, draw_states
 from rareevent.stats.estimate import Estimate
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ParticleUpdate(Estimate):
+class ParticleUpdate(Estimate, tag="ParticleUpdate"):
     """One weighting step. The estimate is ``normalizer`` times the weighted mean of a function."""
 
     normalizer: float
@@ -50,7 +50,7 @@ def particle_update(
         "potential": potential,
     }
     settings |= {"function": function, "normalizer": normalizer, "particles": particles}
-    with Run("particle_update", settings, rng=rng) as run:
+    with Run("particle_update", settings, RunOptions(rng)) as run:
         generator = run.generator()
         states = transition(draw_states("initial", initial, particles, generator), generator)
     potentials = _in_unit_range("potential", potential(states), particles)

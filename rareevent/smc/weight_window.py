@@ -1,9 +1,9 @@
 """Splitting and roulette that leave a particle alone while its importance is about right."""
 
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 
 # Particles between this share of the target importance and twice the target are left as they are.
 _LOWEST_KEPT = 0.5
@@ -22,7 +22,7 @@ def weight_window(importance: Floats, limit: int, rng: np.random.Generator) -> t
     return ancestors, -np.log(copies[ancestors])
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _expected_copies(importance: Floats, limit: int) -> Floats:
     """The copies at the smallest target importance that keeps their sum within ``limit``."""
     low, high = 0.0, (limit + len(importance)) / importance.sum()

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.adaptation import Round
 from rareevent.static.proposals.blend import Blend
 from rareevent.static.search.exploration import Exploration
@@ -20,9 +20,11 @@ _MISFIT: Doubt = Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well
 _TOLERATED_SHARE = 0.1  # less than this goes into the error bar
 
 
-def audit(question: Question, exploration: Exploration, fitted: Blend, last: Round) -> Doubt | None:
-    calls, climb = question.simulator.remaining, exploration.climb
-    if question.is_probability:
+def audit(
+    problem: StaticProblem, exploration: Exploration, fitted: Blend, last: Round
+) -> Doubt | None:
+    calls, climb = problem.simulator.remaining, exploration.climb
+    if problem.is_probability:
         tolerated = max(0.7 * math.sqrt(last.second_moment / calls), _TOLERATED_SHARE)
         noise = climb.tolerance + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
         if climb.arrived and climb.log_probability > last.log_mean + noise:
@@ -30,14 +32,16 @@ def audit(question: Question, exploration: Exploration, fitted: Blend, last: Rou
             log_weight = np.quantile(fitted.proposal().log_weights(climb.points), 0.75)
             if log_weight > last.log_mean + math.log(10):
                 return MISSED
-        if missed_share(question, exploration, fitted, last) > tolerated:
+        if missed_share(problem, exploration, fitted, last) > tolerated:
             return MISSED
     return _MISFIT if last.is_poor(calls, climb) else None
 
 
-def missed_share(question: Question, exploration: Exploration, fitted: Blend, last: Round) -> float:
+def missed_share(
+    problem: StaticProblem, exploration: Exploration, fitted: Blend, last: Round
+) -> float:
     """Roughly how much of the event the final draws would not reach; 0 if too little to tell."""
-    calls, climb = question.simulator.remaining, exploration.climb
+    calls, climb = problem.simulator.remaining, exploration.climb
     witnesses = [(exploration.held_out, min(exploration.stray_share, 1.0))]
     if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
         witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb

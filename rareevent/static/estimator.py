@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
+from rareevent.static.identity import compare_stored_calls
 from rareevent.static.inputs import Inputs
 from rareevent.static.modes import (
     FailureMode,
@@ -17,14 +19,13 @@ from rareevent.static.modes import (
     input_importance,
 )
 from rareevent.static.planning import Plan
-from rareevent.static.problem import Question, Target
+from rareevent.static.problem import StaticProblem, Target, pose
 from rareevent.static.production import Production
 from rareevent.static.proposals.components import Component
 from rareevent.static.proposals.fitting import Cloud, fit_clusters
 from rareevent.static.proposals.mixture import Mixture
 from rareevent.static.result import EventSamples, ProbabilityEstimate
 from rareevent.static.routes import Route, solve
-from rareevent.static.simulator import Evaluator, FailurePolicy, Function, Simulator
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.weights import LogWeights
 
@@ -86,21 +87,29 @@ def probability(
     plan = Plan.checked(budget, relative_error, time_limit)
     settings = {"score": score, "inputs": model, "threshold": threshold, "tail": tail}
     settings |= {"on_failure": on_failure, "batch_size": batch_size} | plan.settings()
-    options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint}
-    with Run("probability", settings, rng=rng, total=plan.expected_calls, **options) as run:
-        simulator = Simulator(evaluator, run, plan.budget, batch_size)
-        question = Question(target, model, simulator)
-        estimate, production, route = solve(
-            question, plan, run, lambda final: final.sample.exceedance(question.threshold)
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    with Run("probability", settings, options, total=plan.expected_calls) as run:
+        compare_stored_calls(run, evaluator, target.margins)
+        return run.attempt(
+            lambda: _estimate(
+                pose(target, model, evaluator, run, plan.budget, batch_size), plan, run, tail
+            )
         )
-        details = _describe_event(question, estimate, production, route, target.sign)
+
+
+def _estimate(problem: StaticProblem, plan: Plan, run: Run, tail: str) -> ProbabilityEstimate:
+    simulator, sign = problem.simulator, 1.0 if tail == "upper" else -1.0
+    estimate, production, route = solve(
+        problem, plan, run, lambda final: final.sample.exceedance(problem.threshold)
+    )
+    details = _describe_event(problem, estimate, production, route, sign)
     estimate = dataclasses.replace(estimate, work=simulator.calls, provenance=run.provenance)
     return ProbabilityEstimate(
         **estimate.estimate_fields(),
         **details,
-        threshold=target.sign * question.threshold,
+        threshold=sign * problem.threshold,
         tail=tail,
-        names=model.names,
+        names=problem.inputs.names,
         failed_runs=simulator.failures,
         tail_sample=production.sample,
     )
@@ -127,7 +136,7 @@ def _clusters_of(hits: Hits, route: Route) -> Mixture[Component]:
 
 
 def _describe_event(
-    question: Question, estimate: Estimate, production: Production, route: Route, sign: float
+    problem: StaticProblem, estimate: Estimate, production: Production, route: Route, sign: float
 ) -> dict[str, Any]:
     """The result's modes, importance and samples."""
     sample, rows, points = production.sample, production.kept_rows, production.kept_points
@@ -138,14 +147,14 @@ def _describe_event(
         weights = LogWeights(sample.log_weights[rows]).normalized
         hits = Hits(points, weights, sample.replicates[rows], sample.replicate_count)
         if route.cut_sets is not None:
-            modes, labels = cut_set_modes(question, hits, route.cut_sets)
+            modes, labels = cut_set_modes(problem, hits, route.cut_sets)
         elif route.groups is not None:
-            modes, labels = group_modes(question, hits, route.groups)
+            modes, labels = group_modes(problem, hits, route.groups)
         else:
             known = points[:0] if route.exploration is None else route.exploration.atlas.points
-            modes, labels = find_modes(question, hits, _clusters_of(hits, route), known)
-        shares = input_importance(question.inputs.normal_scores(points), hits)
-        importance = dict(zip(question.inputs.names, shares, strict=True))
+            modes, labels = find_modes(problem, hits, _clusters_of(hits, route), known)
+        shares = input_importance(problem.inputs.normal_scores(points), hits)
+        importance = dict(zip(problem.inputs.names, shares, strict=True))
     if not estimate.reliable:
         doubt = estimate.status, estimate.message
         importance = {name: share.unreliable(*doubt) for name, share in importance.items()}
@@ -153,7 +162,7 @@ def _describe_event(
             dataclasses.replace(mode, share=mode.share.unreliable(*doubt)) for mode in modes
         )
     samples = EventSamples(
-        points=question.inputs.values(points),
+        points=problem.inputs.values(points),
         weights=weights,
         scores=sign * sample.scores[rows],
         modes=labels,

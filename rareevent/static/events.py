@@ -9,7 +9,7 @@ import numpy as np
 
 from rareevent.arguments import as_number, check_callable
 from rareevent.arrays import Floats
-from rareevent.static.simulator import Evaluator, Function
+from rareevent.static.evaluator import Evaluator, Function
 
 
 @dataclass(frozen=True)

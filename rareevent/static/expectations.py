@@ -4,13 +4,14 @@ import dataclasses
 from typing import Any, Literal
 
 from rareevent.arguments import check_choice
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.static.evaluator import Evaluator, Function
+from rareevent.static.identity import compare_stored_calls
 from rareevent.static.inputs import Inputs
 from rareevent.static.planning import Plan
-from rareevent.static.problem import Question, Target
+from rareevent.static.problem import Target, pose
 from rareevent.static.production import Production
 from rareevent.static.routes import solve
-from rareevent.static.simulator import Evaluator, Function, Simulator
 from rareevent.stats.estimate import Estimate
 
 
@@ -55,11 +56,18 @@ def expectation(
         "threshold": threshold,
     }
     settings |= {"tail": tail, "on_failure": on_failure, "batch_size": batch_size} | plan.settings()
-    options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint}
-    with Run("expectation", settings, rng=rng, total=plan.expected_calls, **options) as run:
-        simulator = Simulator(evaluator, run, plan.budget, batch_size)
-        estimate = solve(Question(target, model, simulator), plan, run, _mean_payoff)[0]
-    return dataclasses.replace(estimate, work=simulator.calls, provenance=run.provenance)
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    with Run("expectation", settings, options, total=plan.expected_calls) as run:
+        compare_stored_calls(run, evaluator, target.margins)
+
+        def estimate() -> Estimate:
+            problem = pose(target, model, evaluator, run, plan.budget, batch_size)
+            mean = solve(problem, plan, run, _mean_payoff)[0]
+            return dataclasses.replace(
+                mean, work=problem.simulator.calls, provenance=run.provenance
+            )
+
+        return run.attempt(estimate)
 
 
 def _target(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.components import Component
 from rareevent.static.proposals.cut_sets import CutSets
 from rareevent.static.proposals.groups import Group
@@ -20,7 +20,7 @@ from rareevent.stats.weighted_sample import replicated_mean
 
 
 @dataclass(frozen=True, kw_only=True)
-class FailureMode(Result):
+class FailureMode(Result, tag="FailureMode"):
     """One connected part of the event.
 
     ``point`` is the most likely point found in it, in the user's units. Likelihood is judged in
@@ -54,11 +54,11 @@ class Hits:
 
 
 def find_modes(
-    question: Question, hits: Hits, fitted: Mixture[Component], design_points: Floats
+    problem: StaticProblem, hits: Hits, fitted: Mixture[Component], design_points: Floats
 ) -> tuple[tuple[FailureMode, ...], Ints]:
     """The modes, largest first, and the mode of each hit. Uses what calls are left."""
     means = np.array([component.mean for component in fitted.components])
-    groups = _connect(question, means)
+    groups = _connect(problem, means)
 
     wide = Mixture([component.relaxed() for component in fitted.components], fitted.shares)
 
@@ -68,46 +68,44 @@ def find_modes(
         return groups[wide.assign(points, np.full(len(points), 0.5))[1]]
 
     labels = group_of(hits.points)
-    others = np.vstack(
-        [design_points, _towards_origin(question, means[np.argsort(-fitted.shares)])]
-    )
+    others = np.vstack([design_points, _towards_origin(problem, means[np.argsort(-fitted.shares)])])
     candidates = [
         (others, group_of(others), lengths(others)),
         (hits.points, labels, lengths(hits.points)),
     ]
-    return _ranked(question, hits, labels, partial(_nearest, candidates))
+    return _ranked(problem, hits, labels, partial(_nearest, candidates))
 
 
 def cut_set_modes(
-    question: Question, hits: Hits, cut_sets: CutSets
+    problem: StaticProblem, hits: Hits, cut_sets: CutSets
 ) -> tuple[tuple[FailureMode, ...], Ints]:
     """As ``find_modes``, with a mode for each cut set."""
     labels = cut_sets.likeliest(hits.points)
-    return _ranked(question, hits, labels, lambda label: cut_sets.corners([label])[0])
+    return _ranked(problem, hits, labels, lambda label: cut_sets.corners([label])[0])
 
 
 def group_modes(
-    question: Question, hits: Hits, groups: Mixture[Group]
+    problem: StaticProblem, hits: Hits, groups: Mixture[Group]
 ) -> tuple[tuple[FailureMode, ...], Ints]:
     """As ``find_modes``, with a mode for each group."""
     labels = groups.assign(hits.points, np.full(len(hits.points), 0.5))[1]
 
     def point_of(label: int) -> Floats:
         columns = groups.components[label].columns
-        own, point = hits.points[labels == label][:, columns], np.zeros(question.dimension)
+        own, point = hits.points[labels == label][:, columns], np.zeros(problem.dimension)
         point[columns] = own[lengths(own).argmin()]
         return point
 
-    return _ranked(question, hits, labels, point_of)
+    return _ranked(problem, hits, labels, point_of)
 
 
 def _ranked(
-    question: Question, hits: Hits, labels: Ints, point_of: Callable[[int], Floats]
+    problem: StaticProblem, hits: Hits, labels: Ints, point_of: Callable[[int], Floats]
 ) -> tuple[tuple[FailureMode, ...], Ints]:
     totals = np.bincount(labels, hits.weights)
     order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
     nearest = np.array([point_of(group) for group in order])
-    values, normal_scores = question.inputs.values(nearest), question.inputs.normal_scores(nearest)
+    values, normal_scores = problem.inputs.values(nearest), problem.inputs.normal_scores(nearest)
     modes = tuple(
         FailureMode(
             share=hits.share(labels == group),
@@ -128,7 +126,7 @@ def _nearest(candidates: list[tuple[Floats, Ints, Floats]], group: int) -> Float
     return min(best, key=lambda point: point @ point)
 
 
-def _connect(question: Question, means: Floats) -> Ints:
+def _connect(problem: StaticProblem, means: Floats) -> Ints:
     """Components are one mode when they nearly coincide, or the event fills the gap between."""
     count = len(means)
     if count == 1:
@@ -140,23 +138,23 @@ def _connect(question: Question, means: Floats) -> Ints:
     pairs = np.unique(np.sort(pairs, axis=1), axis=0)
     pairs = pairs[np.argsort(gaps[*pairs.T], kind="stable")]
     linked = gaps[*pairs.T] < 1
-    tested = np.flatnonzero(~linked)[: question.simulator.remaining // 2]
-    linked[tested] = question.hits(1.03 * means[pairs[tested]].mean(axis=1))
+    tested = np.flatnonzero(~linked)[: problem.simulator.remaining // 2]
+    linked[tested] = problem.hits(1.03 * means[pairs[tested]].mean(axis=1))
     graph = coo_array((np.ones(linked.sum()), tuple(pairs[linked].T)), shape=(count, count))
     return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def _towards_origin(question: Question, means: Floats) -> Floats:
+def _towards_origin(problem: StaticProblem, means: Floats) -> Floats:
     """Hits nearer the origin than any sample: in many dimensions samples are mostly noise."""
-    means = means[: question.simulator.remaining // (BISECTION_CALLS + 2)]
+    means = means[: problem.simulator.remaining // (BISECTION_CALLS + 2)]
     if not len(means):
         return means
-    origin = np.zeros((1, question.dimension))
-    inside = question.hits(np.vstack([origin, means]))
+    origin = np.zeros((1, problem.dimension))
+    inside = problem.hits(np.vstack([origin, means]))
     if inside[0]:
         return origin
     means = means[inside[1:]]
-    return bisect(question, 0 * means, means, 0.005)[1]
+    return bisect(problem, 0 * means, means, 0.005)[1]
 
 
 def input_importance(normal_scores: Floats, hits: Hits) -> list[Estimate]:

@@ -9,9 +9,12 @@ from scipy import special
 
 from rareevent.arguments import as_number, check_choice
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.runtime.run import Run
+from rareevent.static.evaluator import Evaluator, Function
 from rareevent.static.events import Event, typical_spreads
+from rareevent.static.identity import identify_score, signature_points
 from rareevent.static.inputs import Inputs
-from rareevent.static.simulator import Function, Simulator
+from rareevent.static.simulator import Simulator
 
 # Probes go where no real input would. A score that fails there is an error only if it matters.
 _REMOTE_SCORE = 5.0
@@ -44,6 +47,11 @@ class Target:
         sign = 1.0 if tail == "upper" else -1.0
         return cls([score], sign * as_number("threshold", threshold), sign)
 
+    def margins(self, outputs: Floats) -> Floats:
+        """How far each row of outputs is inside the event."""
+        scores = self.scores(outputs, None)
+        return scores - (scores.max() if self.threshold is None else self.threshold)
+
     def scores(self, outputs: Floats, units: Floats | None) -> Floats:
         if self.event is not None:
             return self.event.margins(outputs, units)
@@ -59,7 +67,7 @@ class Outcomes:
     failed: Bools
 
 
-class Question:
+class StaticProblem:
     """Scores points, and knows which of them are hits: those with ``score >= threshold``."""
 
     def __init__(self, target: Target, inputs: Inputs, simulator: Simulator) -> None:
@@ -158,3 +166,18 @@ class Question:
         if self.simulator.failures:
             scores[np.isnan(outputs).any(axis=1)] = np.inf if counted_in else -np.inf
         return scores
+
+
+def pose(
+    target: Target, inputs: Inputs, evaluator: Evaluator, run: Run, budget: int, batch: int | None
+) -> StaticProblem:
+    """The problem at the start of an attempt, with the score's signature recorded."""
+    simulator = Simulator(evaluator, run, budget, batch)
+    if not len(simulator.earlier):
+        values = inputs.values(signature_points(inputs.dimension, budget))
+        is_probability = target.payoff_column is None
+        identify_score(run, simulator, values, "score" if is_probability else "function")
+        simulator.failures = 0
+    problem = StaticProblem(target, inputs, simulator)
+    problem.restart_count()
+    return problem

@@ -8,10 +8,10 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.smc.draws import normal_points
-from rareevent.static.problem import Question
+from rareevent.static.evaluator import failure_at
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.mixture import Mixture, Part
-from rareevent.static.simulator import failure_at
-from rareevent.stats.weighted_sample import TailSample
+from rareevent.stats.weighted_sample import WeightedSample
 from rareevent.stats.weights import LogWeights
 
 REPLICATES = 32
@@ -24,26 +24,26 @@ _NEGLIGIBLE_FAILURES = 1e-4  # as a share of the estimate
 class Production:
     """Every draw's score and weight, and the points of some of the hits."""
 
-    sample: TailSample
+    sample: WeightedSample
     payoffs: Floats
     failed: Bools
     kept_rows: Ints
     kept_points: Floats
 
-    def check_failures(self, question: Question) -> None:
+    def check_failures(self, problem: StaticProblem) -> None:
         """Failed runs that were excused as remote are an error after all if they carry weight."""
-        if question.simulator.evaluator.on_failure != "raise" or question.last_failure is None:
+        if problem.simulator.evaluator.on_failure != "raise" or problem.last_failure is None:
             return
         log_weights, paying = self.sample.log_weights, self.payoffs != 0
         if not paying.any():
-            raise failure_at(question.last_failure)
+            raise failure_at(problem.last_failure)
         log_limit = LogWeights(log_weights[paying]).log_total + math.log(_NEGLIGIBLE_FAILURES)
         if self.failed.any() and LogWeights(log_weights[self.failed]).log_total > log_limit:
-            raise failure_at(question.last_failure)
+            raise failure_at(problem.last_failure)
 
 
 def produce(
-    question: Question,
+    problem: StaticProblem,
     proposal: Mixture[Part] | None,
     draws: int,
     rng: np.random.Generator,
@@ -53,13 +53,13 @@ def produce(
     replicates = min(REPLICATES, draws)
     size = draws // replicates
     if proposal is None:
-        chunks = _plain_chunks(question, size * replicates, replicates, rng)
+        chunks = _plain_chunks(problem, size * replicates, replicates, rng)
     else:
-        chunks = proposal.draw(size, replicates, question.chunk_rows, rng)
-    kept_share = max(_KEPT_FLOATS / question.dimension, _LEAST_KEPT) / draws
+        chunks = proposal.draw(size, replicates, problem.chunk_rows, rng)
+    kept_share = max(_KEPT_FLOATS / problem.dimension, _LEAST_KEPT) / draws
     parts = []
     for points, numbers in chunks:
-        outcomes = question.evaluate(points)
+        outcomes = problem.evaluate(points)
         log_weights = np.zeros(len(points)) if proposal is None else proposal.log_weights(points)
         kept = (outcomes.payoffs != 0) & (rng.random(len(points)) < kept_share)
         parts.append(
@@ -76,7 +76,7 @@ def produce(
     scores, log_weights, numbers, payoffs, failed, kept, points = map(
         np.concatenate, zip(*parts, strict=True)
     )
-    sample = TailSample(
+    sample = WeightedSample(
         scores=scores,
         log_weights=log_weights - math.log(size),
         replicates=numbers,
@@ -88,8 +88,8 @@ def produce(
 
 
 def _plain_chunks(
-    question: Question, draws: int, replicates: int, rng: np.random.Generator
+    problem: StaticProblem, draws: int, replicates: int, rng: np.random.Generator
 ) -> Iterator[tuple[Floats, Ints]]:
-    for start in range(0, draws, question.chunk_rows):
-        rows = np.arange(start, min(start + question.chunk_rows, draws))
-        yield normal_points(len(rows), question.dimension, rng), rows % replicates
+    for start in range(0, draws, problem.chunk_rows):
+        rows = np.arange(start, min(start + problem.chunk_rows, draws))
+        yield normal_points(len(rows), problem.dimension, rng), rows % replicates

@@ -7,10 +7,10 @@ several microseconds a value, so each shape of distribution is tabulated once.
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from numba import njit
 from scipy import stats
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.static.marginals import Marginal
 
 _TABLE_REACH = 12.0
@@ -123,7 +123,7 @@ def _tabulate(marginal: Marginal) -> Floats:
     return np.where(usable, np.hstack([low, high, coefficients]), np.nan)
 
 
-@njit(cache=True)
+@cached_njit()
 def _interpolate(values: Floats, columns: Ints, cells: Floats) -> Bools:
     incomplete = np.zeros(len(cells), dtype=np.bool_)
     for first in range(0, len(values), _BLOCK_ROWS):
@@ -182,7 +182,7 @@ def _staircase(marginal: Marginal) -> tuple[Floats, Floats]:
         reach *= 8
 
 
-@njit(cache=True)
+@cached_njit()
 def _climb_stairs(
     values: Floats, columns: Ints, starts: Ints, edges: Floats, levels: Floats
 ) -> Bools:

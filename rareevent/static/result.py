@@ -12,16 +12,17 @@ from rareevent.arguments import as_fraction, as_number
 from rareevent.arrays import Floats, Ints
 from rareevent.static.modes import FailureMode
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.result import Result
+from rareevent.stats.exceedance_curve import ExceedanceCurve
+from rareevent.stats.result import Result, printable
 from rareevent.stats.status import Status
-from rareevent.stats.weighted_sample import ExceedanceCurve, TailSample
+from rareevent.stats.weighted_sample import WeightedSample
 
 _CURVE_POINTS = 60
 _SUMMARY_ROWS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class EventSamples(Result):
+class EventSamples(Result, tag="EventSamples"):
     """Samples of the inputs given the event, in the user's units. The weights sum to 1."""
 
     points: Floats
@@ -34,7 +35,7 @@ class EventSamples(Result):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ProbabilityEstimate(Estimate):
+class ProbabilityEstimate(Estimate, tag="ProbabilityEstimate"):
     """An event's probability, with its modes, samples and the law of the score around it.
 
     For a lower-tail event, "exceedance" and "beyond" mean falling to a level or below.
@@ -47,7 +48,7 @@ class ProbabilityEstimate(Estimate):
     modes: tuple[FailureMode, ...]
     importance: dict[str, Estimate]
     samples: EventSamples
-    tail_sample: TailSample
+    tail_sample: WeightedSample
 
     @property
     def method(self) -> str:
@@ -71,7 +72,10 @@ class ProbabilityEstimate(Estimate):
 
     def exceedance(self, level: float) -> Estimate:
         """The probability that the score reaches ``level``."""
-        return self._qualify(self.tail_sample.exceedance(self._sign * as_number("level", level)))
+        level = as_number("level", level)
+        return self._qualify(
+            self.tail_sample.exceedance(self._sign * level), f"exceedance({level})"
+        )
 
     def exceedance_curve(self, levels: ArrayLike | None = None) -> ExceedanceCurve:
         """``exceedance`` at each level: by default, from the bulk to well past the threshold."""
@@ -87,16 +91,18 @@ class ProbabilityEstimate(Estimate):
     def quantile(self, probability: float) -> Estimate:
         """The level that the score reaches with the given probability, such as 1e-6."""
         log_probability = math.log(as_fraction("probability", probability))
-        return self._oriented(self.tail_sample.quantile(log_probability))
+        return self._oriented(
+            self.tail_sample.quantile(log_probability), f"quantile({probability})"
+        )
 
     def expected_shortfall(self, probability: float | None = None) -> Estimate:
         """The mean score in the event, or in the worst ``probability`` of all outcomes."""
-        sample = self.tail_sample
+        sample, name = self.tail_sample, f"expected_shortfall({probability})"
         if probability is None:
-            return self._oriented(sample.conditional_mean(self._sign * self.threshold))
+            return self._oriented(sample.conditional_mean(self._sign * self.threshold), name)
         quantile = sample.quantile(math.log(as_fraction("probability", probability)))
         if not quantile.reliable:
-            return self._oriented(quantile)
+            return self._oriented(quantile, name)
         # In this form (Rockafellar and Uryasev) the quantile's own error cancels to first order.
         excess = sample.excess(quantile.value)
         return self._oriented(
@@ -107,13 +113,16 @@ class ProbabilityEstimate(Estimate):
                 log_scale=0.0,
                 log_bounds=None,
                 quantity="real",
-            )
+            ),
+            name,
         )
 
     def expected_excess(self, level: float | None = None) -> Estimate:
         """The mean distance of the score beyond ``level`` (the threshold), counting 0 for none."""
         level = self.threshold if level is None else as_number("level", level)
-        return self._qualify(self.tail_sample.excess(self._sign * level))
+        return self._qualify(
+            self.tail_sample.excess(self._sign * level), f"expected_excess({level})"
+        )
 
     def summary(self) -> str:
         lines = [str(self), f"method: {self.method}"]
@@ -135,18 +144,22 @@ class ProbabilityEstimate(Estimate):
         lines += [
             f"  {self.importance[name].value:6.1%}  {name}" for name in leading[:_SUMMARY_ROWS]
         ]
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
     @property
     def _sign(self) -> float:
         return 1.0 if self.tail == "upper" else -1.0
 
-    def _oriented(self, score: Estimate) -> Estimate:
+    def _oriented(self, score: Estimate, name: str) -> Estimate:
         value, skewness = self._sign * score.scaled_value, self._sign * score.skewness
-        return self._qualify(dataclasses.replace(score, scaled_value=value, skewness=skewness))
+        return self._qualify(
+            dataclasses.replace(score, scaled_value=value, skewness=skewness), name
+        )
 
-    def _qualify(self, reading: Estimate) -> Estimate:
+    def _qualify(self, reading: Estimate, name: str) -> Estimate:
         """A doubtful run spoils what is read from it, unless its draws were plain."""
+        provenance = self.provenance and self.provenance.of_reading(name)
+        reading = dataclasses.replace(reading, provenance=provenance)
         if self.reliable or self.method == "plain":
             return reading
         return reading.unreliable(self.status, self.message)

@@ -15,7 +15,7 @@ from rareevent.smc.draws import normal_points
 from rareevent.static import fallback
 from rareevent.static.audit import MISSED, Doubt, audit, missed_share
 from rareevent.static.planning import LEAST_EFFORT, Plan
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.production import REPLICATES, Production, produce
 from rareevent.static.proposals.adaptation import adapt
 from rareevent.static.proposals.blend import Blend
@@ -63,25 +63,25 @@ class Route:
 
 
 def solve(
-    question: Question, plan: Plan, run: Run, read: Callable[[Production], Estimate]
+    problem: StaticProblem, plan: Plan, run: Run, read: Callable[[Production], Estimate]
 ) -> tuple[Estimate, Production, Route]:
     """The estimate that ``read`` takes from the final sample, with what lies behind it."""
-    rng, simulator = run.generator(), question.simulator
-    route = _pilot(question, plan, run, rng)
+    rng, simulator = run.generator(), problem.simulator
+    route = _pilot(problem, plan, run, rng)
     wanted = plan.wanted_draws(route.relative_variance)
     if plan.relative_error is not None and wanted > 4 * _SIZING_DRAWS and not route.splitting:
         # Evenly spread draws beat the pilot's variance by an amount that only a rehearsal shows.
         draws = int(max(min(wanted, plan.affordable(run, simulator.calls)) / 25, _SIZING_DRAWS))
         if plan.affordable(run, simulator.calls) > 10 * draws:
-            rehearsal = read(_final_sample(question, route, draws, rng))
+            rehearsal = read(_final_sample(problem, route, draws, rng))
             wanted = min(wanted, plan.wanted_draws(draws * rehearsal.relative_error**2))
     while True:
         affordable = plan.affordable(run, simulator.calls)
         # A few calls are left for telling the modes apart.
-        affordable -= min(affordable // 50, 200) if question.is_probability else 0
+        affordable -= min(affordable // 50, 200) if problem.is_probability else 0
         draws = int(min(wanted, max(affordable, min(2 * REPLICATES, simulator.remaining))))
-        production = _final_sample(question, route, draws, rng)
-        production.check_failures(question)
+        production = _final_sample(problem, route, draws, rng)
+        production.check_failures(problem)
         estimate = _judge(read(production), production, route)
         if plan.relative_error is None or estimate.relative_error <= plan.relative_error:
             break
@@ -93,20 +93,20 @@ def solve(
     return estimate, production, route
 
 
-def _pilot(question: Question, plan: Plan, run: Run, rng: np.random.Generator) -> Route:
+def _pilot(problem: StaticProblem, plan: Plan, run: Run, rng: np.random.Generator) -> Route:
     """Explore and fit, again with more effort while that fails and calls are plentiful."""
-    simulator, dimension = question.simulator, question.dimension
+    simulator, dimension = problem.simulator, problem.dimension
     if plan.time_limit is not None:
         for _ in range(2 if plan.budget > 4 * _TIMING_DRAWS else 0):
-            question.scores(normal_points(_TIMING_DRAWS, dimension, rng))
+            problem.scores(normal_points(_TIMING_DRAWS, dimension, rng))
             if plan.affordable(run, simulator.calls) < 4 * _TIMING_DRAWS:
                 break
     effort = min(plan.first_effort(dimension), plan.affordable(run, simulator.calls))
     if effort < LEAST_EFFORT:
         return Route()
     while True:
-        question.restart_count()
-        route = _choose_route(question, effort, rng)
+        problem.restart_count()
+        route = _choose_route(problem, effort, rng)
         more = min(_RETRY_FACTOR * effort, plan.most_effort(dimension))
         more = min(more, plan.affordable(run, simulator.calls))
         if (route.doubt is None and not route.missed) or more < 2 * effort:
@@ -114,37 +114,35 @@ def _pilot(question: Question, plan: Plan, run: Run, rng: np.random.Generator) -
         effort = more
 
 
-def _choose_route(question: Question, effort: int, rng: np.random.Generator) -> Route:
+def _choose_route(problem: StaticProblem, effort: int, rng: np.random.Generator) -> Route:
     size = population_size(effort)
-    points = normal_points(size, question.dimension, rng)
-    climb = Climb(points, question.calibrate(points))
-    plain = Estimate.from_hits(int(np.sum(climb.scores >= question.threshold)), size)
+    points = normal_points(size, problem.dimension, rng)
+    climb = Climb(points, problem.calibrate(points))
+    plain = Estimate.from_hits(int(np.sum(climb.scores >= problem.threshold)), size)
     log_bound = plain.log_confidence_interval(0.999)[1]
-    if question.seeks_threshold:
-        seek_threshold(question, climb, effort, rng)
-    elif question.is_probability and plain.value >= _COMMON:
+    if problem.seeks_threshold:
+        seek_threshold(problem, climb, effort, rng)
+    elif problem.is_probability and plain.value >= _COMMON:
         return Route(relative_variance=1 / plain.value - 1)
-    exploration = explore(question, climb, effort, rng)
+    exploration = explore(problem, climb, effort, rng)
     if isinstance(exploration, CutSets):
         return Route(_CUT_SET_VARIANCE, cut_sets=exploration, log_bound=log_bound)
     if isinstance(exploration, list):
-        return _by_groups(question, exploration, climb, effort, log_bound, rng)
+        return _by_groups(problem, exploration, climb, effort, log_bound, rng)
     if not exploration.found_hits:
         return Route(exploration=exploration, doubt=(Status.LEVEL_NOT_REACHED, _NOT_REACHED))
-    fitted, rounds = adapt(
-        question, exploration, effort, rng, partial(audit, question, exploration)
-    )
-    doubt = audit(question, exploration, fitted, last := rounds[-1])
-    if doubt is not None and fallback.may_replace(question, climb, last.log_mean):
+    fitted, rounds = adapt(problem, exploration, effort, rng, partial(audit, problem, exploration))
+    doubt = audit(problem, exploration, fitted, last := rounds[-1])
+    if doubt is not None and fallback.may_replace(problem, climb, last.log_mean):
         # Under a poor proposal a round's estimate is usually too low, and seldom too high.
         log_least = float(np.median([each.log_mean for each in rounds]))
         return Route(climb.call_variance, fitted, exploration, doubt, climb, log_bound, log_least)
-    missed = missed_share(question, exploration, fitted, last) if question.is_probability else 0.0
+    missed = missed_share(problem, exploration, fitted, last) if problem.is_probability else 0.0
     return Route(last.second_moment, fitted, exploration, doubt, None, log_bound, missed=missed)
 
 
 def _by_groups(
-    question: Question,
+    problem: StaticProblem,
     groups: list[Ints],
     climb: Climb,
     effort: int,
@@ -153,28 +151,28 @@ def _by_groups(
 ) -> Route:
     missed = []
 
-    def solve_one(own: Question, share: int) -> Mixture[Part] | None:
+    def solve_one(own: StaticProblem, share: int) -> Mixture[Part] | None:
         route = _choose_route(own, share, rng)
         if route.doubt == MISSED:
             return None
         missed.append(route.missed)
         return route.proposal()
 
-    fit = fit_groups(question, groups, effort, solve_one, rng)
+    fit = fit_groups(problem, groups, effort, solve_one, rng)
     log_found = -math.inf if fit is None else fit.log_probability
     log_climbed = climb.log_probability - climb.tolerance - 1 if climb.arrived else -math.inf
     if fit is not None and log_found > log_climbed:
         return Route(fit.second_moment, log_bound=log_bound, missed=max(missed), groups=fit.mixture)
-    splitting = climb if fallback.may_replace(question, climb, log_found) else None
+    splitting = climb if fallback.may_replace(problem, climb, log_found) else None
     return Route(climb.call_variance, doubt=MISSED, splitting=splitting, log_bound=log_bound)
 
 
 def _final_sample(
-    question: Question, route: Route, draws: int, rng: np.random.Generator
+    problem: StaticProblem, route: Route, draws: int, rng: np.random.Generator
 ) -> Production:
     if route.splitting and fallback.can_split(route.splitting, draws):
-        return fallback.split(question, route.splitting, draws, rng)
-    return produce(question, route.proposal(), draws, rng, route.missed)
+        return fallback.split(problem, route.splitting, draws, rng)
+    return produce(problem, route.proposal(), draws, rng, route.missed)
 
 
 def _judge(estimate: Estimate, production: Production, route: Route) -> Estimate:

@@ -1,122 +1,53 @@
-"""Calling the user's functions: in batches, within the budget, and with checked outputs."""
+"""Calls of the user's functions: spread over the workers, counted and checkpointed."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterator
 
 import numpy as np
 
-from rareevent.arguments import as_count, check_callable, check_choice
-from rareevent.arrays import Bools, Floats
+from rareevent.arguments import as_count
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import Run
+from rareevent.runtime.workers import WorkerDiedError
+from rareevent.static.evaluator import Evaluator, failure_at
 
-Function = Callable[[Any], Any]
-FailurePolicy = Literal["raise", "hit", "miss"]
+# Rows of a request, with their outputs and the seconds that those took.
+Part = tuple[Ints, Floats, float]
 
-_POINTWISE_HINT = "If it is written for one point at a time, pass vectorized=False."
-_FAILURE_HINT = "Mend it, or pass on_failure='hit' or 'miss' to count such runs in or out."
-
-
-class ScoreError(ValueError):
-    """The user's function gave no usable value."""
-
-
-@dataclass(frozen=True)
-class Evaluator:
-    """Turns an (n, d) array in the user's units into (n, functions) floats.
-
-    A failed run (NaN, or an exception from a function of one point) gives NaN where that is
-    tolerated, and an error elsewhere.
-    """
-
-    functions: Sequence[Function]
-    vectorized: bool = True
-    on_failure: FailurePolicy = "raise"
-
-    def __post_init__(self) -> None:
-        check_choice("on_failure", self.on_failure, ("raise", "hit", "miss"))
-        for function in self.functions:
-            check_callable("score", function)
-
-    def __call__(self, values: Floats, remote: Bools | None = None) -> Floats:
-        """``remote`` marks the rows so improbable that a failure there is no error by itself."""
-        tolerated = remote
-        if tolerated is None or self.on_failure != "raise":
-            tolerated = np.full(len(values), self.on_failure != "raise")
-        outputs = np.empty((len(values), len(self.functions)))
-        with np.errstate(all="ignore"):
-            for column, function in enumerate(self.functions):
-                if self.vectorized:
-                    outputs[:, column] = self._call_batch(function, values)
-                else:
-                    outputs[:, column] = self._call_points(function, values, tolerated)
-        if math.isnan(outputs.max(initial=0)):
-            failed = np.isnan(outputs).any(axis=1) & ~tolerated
-            if failed.any():
-                raise failure_at(values[failed.argmax()])
-        return outputs
-
-    def _call_batch(self, function: Function, values: Floats) -> Floats:
-        try:
-            # A copy, since functions that work in place are common.
-            output = function(values.copy())
-        except Exception as error:
-            if isinstance(error, TypeError | IndexError) or _is_array_confusion(error):
-                message = f"the score failed on an array of shape {values.shape}: {error}"
-                raise ScoreError(f"{message}. {_POINTWISE_HINT}") from error
-            # The rows at fault are unknown, and finding them would spend calls twice.
-            error.add_note("A vectorized score reports a failed run by returning NaN for its row.")
-            raise
-        floats = _as_floats(output)
-        if floats.shape not in ((len(values),), (len(values), 1)):
-            raise ScoreError(
-                f"given {values.shape[0]} rows of {values.shape[1]} inputs, the score must return "
-                f"shape ({len(values)},) or ({len(values)}, 1), not {floats.shape}. "
-                f"{_POINTWISE_HINT}"
-            )
-        return floats.reshape(-1)
-
-    def _call_points(self, function: Function, values: Floats, tolerated: Bools) -> Floats:
-        outputs = np.empty(len(values))
-        for row, point in enumerate(values):
-            try:
-                output = function(point.copy())
-            except Exception as error:
-                if not self._may_excuse(error, tolerated[row]):
-                    error.add_note(f"The score was given {point.tolist()}. {_FAILURE_HINT}")
-                    raise
-                output = np.nan
-            floats = _as_floats(output)
-            if floats.size != 1:
-                raise ScoreError(
-                    f"with vectorized=False the score must return one number, not {floats.shape}"
-                )
-            outputs[row] = floats.item()
-        return outputs
-
-    def _may_excuse(self, error: Exception, tolerated: np.bool_) -> bool:
-        """Without a policy only a domain error is excused: a crash has to stop the run."""
-        domain_error = isinstance(error, ValueError | ArithmeticError)
-        return self.on_failure != "raise" or (bool(tolerated) and domain_error)
+_SECONDS_AT_RISK = 0.5  # the work that a crash may cost a run with a checkpoint
+_LEAST_FRESH_SHARE = 0.2  # of the budget, so that a run which starts again can still finish
 
 
 class Simulator:
-    """An evaluator whose batches are spread over the workers, checkpointed and counted."""
+    """An evaluator whose batches are spread over the workers, checkpointed and counted.
+
+    ``earlier`` holds the calls that a checkpoint has from another course of the run. They count
+    against the budget, and may train the pilot but never enter an estimate.
+    """
 
     def __init__(
         self, evaluator: Evaluator, run: Run, budget: int, batch_size: int | None = None
     ) -> None:
         self.evaluator = evaluator
         self.budget = budget
-        self.calls = 0
         self.failures = 0
-        self._run = run
+        self._run, self._log = run, run.call_log
         self._batch_size = None if batch_size is None else as_count("batch_size", batch_size)
+        self._seconds, self._timed_calls = 0.0, 0
+        self.earlier = Evaluations.of_records([]) if self._log is None else self._log.earlier()
+        self.calls = min(len(self.earlier), int((1 - _LEAST_FRESH_SHARE) * budget))
+        if len(self.earlier):
+            run.note(earlier_calls=len(self.earlier))
 
     @property
     def remaining(self) -> int:
         return self.budget - self.calls
+
+    @property
+    def seconds_a_call(self) -> float:
+        """The function's own pace so far, whatever the number of workers."""
+        return self._seconds / self._timed_calls if self._timed_calls else math.inf
 
     def __call__(self, values: Floats, remote: Bools | None = None) -> Floats:
         """The outputs for rows in the user's units: (n, functions)."""
@@ -126,35 +57,60 @@ class Simulator:
         if count == 0:
             return np.empty((0, len(self.evaluator.functions)))
         self.calls += count
-        size = self._batch_size or self._default_batch_size(count)
-        rows = [slice(start, start + size) for start in range(0, count, size)]
-        tasks = [(values[part], None if remote is None else remote[part]) for part in rows]
-        outputs = np.concatenate(self._run.map(self.evaluator, tasks, work=len))
+        outputs = None
+        for rows, found, seconds in self._parts(values, remote):
+            outputs = np.empty((count, found.shape[1])) if outputs is None else outputs
+            outputs[rows] = found
+            self._seconds, self._timed_calls = (
+                self._seconds + seconds,
+                self._timed_calls + len(rows),
+            )
+            self._run.advance(len(rows))
+        assert outputs is not None
         if math.isnan(outputs.max()):
             self.failures += int(np.isnan(outputs).any(axis=1).sum())
         return outputs
 
-    def _default_batch_size(self, count: int) -> int:
+    def _parts(self, values: Floats, remote: Bools | None) -> Iterator[Part]:
+        missing = np.ones(len(values), dtype=bool)
+        for part in [] if self._log is None else self._log.recall(values):
+            missing[part[0]] = False
+            yield part
+        rows, size = np.flatnonzero(missing), self._rows_a_batch(len(values))
+        batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+        for part in self._evaluate(values, remote, batches):
+            if self._log is not None:
+                self._log.keep(values, *part)
+            yield part
+
+    def _evaluate(
+        self, values: Floats, remote: Bools | None, batches: list[Ints]
+    ) -> Iterator[Part]:
+        """A batch that kills its worker is halved until the row at fault is found."""
+        tasks = {
+            index: (values[rows], None if remote is None else remote[rows])
+            for index, rows in enumerate(batches)
+        }
+        try:
+            for index, finished in self._run.workers.perform(self.evaluator, dict(tasks)):
+                del tasks[index]
+                yield batches[index], finished.output, finished.seconds
+        except WorkerDiedError as error:
+            suspects = [batches[index] for index in tasks]
+            if len(batches) == 1 and len(batches[0]) == 1:
+                if self.evaluator.on_failure == "raise":
+                    raise failure_at(values[batches[0][0]], "killed its worker") from error
+                yield batches[0], np.full((1, len(self.evaluator.functions)), np.nan), 0.0
+                return
+            for rows in np.array_split(batches[0], 2) if len(batches) == 1 else suspects:
+                yield from self._evaluate(values, remote, [rows])
+
+    def _rows_a_batch(self, count: int) -> int:
         """Enough batches to share among workers, however many there are."""
-        if not self.evaluator.vectorized:
-            return -(-count // 32)
-        return -(-count // (1 if count < 16 else 2 if count < 128 else 8))
-
-
-def failure_at(values: Floats) -> ScoreError:
-    """The error for a failed run, with its input."""
-    shown = np.array2string(values, separator=", ", threshold=30, max_line_width=10_000)
-    return ScoreError(f"the score is NaN, or failed, at x = {shown}. {_FAILURE_HINT}")
-
-
-def _is_array_confusion(error: Exception) -> bool:
-    """Whether this is how Python objects to an array where code expects numbers."""
-    signs = ("truth value", "to unpack", "broadcast", "mismatch", "not aligned", "sequence")
-    return isinstance(error, ValueError) and any(sign in str(error) for sign in signs)
-
-
-def _as_floats(output: Any) -> Floats:
-    array = np.asarray(output)
-    if array.dtype.kind not in "biuf":
-        raise ScoreError(f"the score must return real numbers, got {output!r:.80}")
-    return array.astype(np.float64, copy=False)
+        if self._batch_size:
+            return self._batch_size
+        if self.evaluator.vectorized:
+            return -(-count // (1 if count < 16 else 2 if count < 128 else 8))
+        # Only here may the clock decide: a function of one point cannot tell how it is batched.
+        safe = count if self._log is None else _SECONDS_AT_RISK / (self.seconds_a_call + 1e-9)
+        return max(min(-(-count // 32), int(safe)), 1)

@@ -22,7 +22,7 @@ _FEWEST_EFFECTIVE = 50
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChainDiagnostics(Result):
+class ChainDiagnostics(Result, tag="ChainDiagnostics"):
     """What ``diagnose_chains`` found. Passing cannot rule out a region that no chain visited."""
 
     r_hat: float

@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_fraction
 from rareevent.stats.intervals import binomial_limits, error_multiples
-from rareevent.stats.result import Provenance, Result, plain
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result, plain
 from rareevent.stats.status import Status
 
 Quantity = Literal["probability", "nonnegative", "real"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Estimate(Result):
+class Estimate(Result, tag="Estimate"):
     """An estimate with its error bar.
 
     With ``reliable`` true, the 95% interval covers the truth about 95% of the time. Otherwise

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.result import Provenance, Result
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 from rareevent.stats.status import Status
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Histogram(Result):
+class Histogram(Result, tag="Histogram"):
     """The probability that a score falls in each bin, with an error bar for each.
 
     Bin ``j`` is ``[edges[j], edges[j + 1])``. ``below`` and ``above`` hold the rest of the line.

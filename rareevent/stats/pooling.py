@@ -10,16 +10,11 @@ import numpy as np
 
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
-
-# Settings that change how well a question is answered, but not the question.
-_EFFORT_SETTINGS = frozenset(
-    {"budget", "samples", "particles", "replicates", "batch_size", "relative_error", "time_limit"}
-)
-_FALSE_ALARM_RATE = 1e-4
+from rareevent.stats.trust import disagree
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PooledEstimate(Estimate):
+class PooledEstimate(Estimate, tag="PooledEstimate"):
     """The combination of independent runs, which are kept as bare estimates in ``parts``."""
 
     parts: tuple[Estimate, ...] = ()
@@ -45,7 +40,7 @@ def pool(estimates: Iterable[Estimate]) -> PooledEstimate:
         first = doubtful[0]
         message = f"A pooled run is unreliable, and leaving it out would bias. {first.message}"
         return pooled.unreliable(first.status, message, log_bounds=hull)
-    if _disagree(parts):
+    if disagree(parts):
         message = "The runs' intervals do not overlap; check that they answer the same question."
         return pooled.unreliable(Status.ROUTES_DISAGREE, message, log_bounds=hull)
     return pooled
@@ -63,11 +58,21 @@ def _check_same_question(parts: Sequence[Estimate]) -> None:
     records = [part.provenance for part in parts if part.provenance is not None]
     if len({record.seed for record in records}) < len(records):
         raise ValueError("two of the runs used the same seed, so they are not independent")
-    questions = [{"estimator": record.estimator} | record.settings for record in records]
-    for question in questions[1:]:
-        for name in sorted((question.keys() | questions[0].keys()) - _EFFORT_SETTINGS):
-            if (first := questions[0].get(name)) != (other := question.get(name)):
-                raise ValueError(f"the runs differ in {name}: {first!r:.200} and {other!r:.200}")
+    # Counts and exact values can be equal by chance. Anything else is one run given twice.
+    figures = [
+        (part.scaled_value, part.scaled_error, part.log_scale)
+        for part in parts
+        if part.hits_and_trials is None
+        and 0 < part.scaled_error < math.inf
+        and part.provenance is None
+    ]
+    if len(set(figures)) < len(figures):
+        raise ValueError("two of the estimates are one and the same, so they are not independent")
+    # The record with the longest signatures has the most to compare.
+    fullest = max(records, key=lambda record: len(str(record.signatures)), default=None)
+    for record in records:
+        for name, difference in (fullest or record).differences(record):
+            raise ValueError(f"the runs differ in {name}: one has {difference}")
 
 
 def _is_plain_count(part: Estimate) -> bool:
@@ -106,14 +111,3 @@ def _combine(parts: Sequence[Estimate]) -> Estimate:
         degrees_of_freedom=1 / inverse_freedom if inverse_freedom else math.inf,
         skewness=float(errors**3 @ [part.skewness for part in parts]),
     )
-
-
-def _disagree(parts: Sequence[Estimate]) -> bool:
-    """Whether no value lies in every run's interval, at a level that allows for their number."""
-    level = 1 - _FALSE_ALARM_RATE / len(parts)
-    real = parts[0].quantity == "real"
-    limits = np.array(
-        [p.confidence_interval(level) if real else p.log_confidence_interval(level) for p in parts]
-    )
-    low, high = limits[:, 0].max(), limits[:, 1].min()
-    return bool(low > high and not math.isclose(low, high, rel_tol=1e-6))

@@ -1,9 +1,8 @@
-"""The base of every result, and the record of how it was made."""
+"""The base of every result."""
 
 import dataclasses
 import html
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, ClassVar
 
@@ -14,14 +13,23 @@ class Result:
     """Base of every result: a frozen dataclass of plain data.
 
     Fields hold numbers, strings, arrays, statuses, other results, and tuples, lists or dicts of
-    those. Class and field names are part of the saved format.
+    those. A saved file knows a class by its ``tag``, so the class may move or be renamed. A new
+    field needs a default, and any other change of fields an ``upgraded``.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    kinds: ClassVar[dict[str, type["Result"]]] = {}
+    by_tag: ClassVar[dict[str, type["Result"]]] = {}
+    tag: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
-        Result.kinds[cls.__name__] = cls
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        # A user's class can never take the place of one of ours.
+        cls.tag = tag or user_tag(cls.__name__)
+        Result.by_tag[cls.tag] = cls
+
+    @classmethod
+    def upgraded(cls, fields: dict[str, Any], saved_format: int) -> dict[str, Any]:
+        """Today's fields, from those in a file of an earlier format."""
+        return fields
 
     def fields(self) -> dict[str, Any]:
         """The fields by name, as they are."""
@@ -36,17 +44,11 @@ class Result:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.summary())}</pre>"
+        return f"<pre>{html.escape(printable(self.summary()))}</pre>"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Provenance(Result):
-    """How a result was made. Passing ``rng=seed`` with the same settings repeats it."""
-
-    estimator: str
-    settings: dict[str, Any]
-    seed: int
-    version: str
+def user_tag(class_name: str) -> str:
+    return f"user.{class_name}"
 
 
 def plain(value: Any) -> Any:
@@ -63,3 +65,8 @@ def plain(value: Any) -> Any:
         case list() | tuple():
             return [plain(item) for item in value]
     return value
+
+
+def printable(text: str) -> str:
+    """``text`` with control characters spelled out, so that it steers no terminal or page."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

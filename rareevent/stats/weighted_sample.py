@@ -12,44 +12,16 @@ from rareevent.stats.estimate import Estimate
 from rareevent.stats.intervals import error_multiples
 from rareevent.stats.result import Result
 from rareevent.stats.status import Status
+from rareevent.stats.trust import FEWEST_DRAWS, replicate_doubt, weight_doubt
 from rareevent.stats.weights import LogWeights
 
-LEAST_EFFECTIVE_SIZE = 10
-_AMPLE_EFFECTIVE_SIZE = 40
-_HOPELESS_TAIL = 1.1  # beyond 1 even the mean would be infinite
+_AMPLE_DRAWS = 40
 _LEAST_FREEDOM = 3.0
-_LEAST_EFFECTIVE_REPLICATES = 3
+_REMEDY = "Raise the budget."
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExceedanceCurve(Result):
-    """The probability of reaching each level, with pointwise intervals."""
-
-    levels: Floats
-    estimates: tuple[Estimate, ...]
-
-    @property
-    def probabilities(self) -> Floats:
-        return np.array([estimate.value for estimate in self.estimates])
-
-    @property
-    def log_probabilities(self) -> Floats:
-        return np.array([estimate.log_value for estimate in self.estimates])
-
-    @property
-    def reliable(self) -> Bools:
-        return np.array([estimate.reliable for estimate in self.estimates])
-
-    def confidence_intervals(self, level: float = 0.95) -> Floats:
-        """One row of limits for each level."""
-        return np.array([estimate.confidence_interval(level) for estimate in self.estimates])
-
-    def log_confidence_intervals(self, level: float = 0.95) -> Floats:
-        return np.array([estimate.log_confidence_interval(level) for estimate in self.estimates])
-
-
-@dataclass(frozen=True, kw_only=True)
-class TailSample(Result):
+class WeightedSample(Result, tag="TailSample"):
     """Scores with weights, in independent replicates.
 
     Within each replicate, the weights of the scores in any set add up to an unbiased estimate of
@@ -60,7 +32,9 @@ class TailSample(Result):
     log_weights: Floats
     replicates: Ints
     replicate_count: int
-    method: str  # "plain", "importance sampling" or "splitting"
+    # The draws of "plain" and "importance sampling" count one by one. Those of any other method,
+    # such as "splitting", may be related within a replicate.
+    method: str
     missed_share: float = 0.0  # of the event, that the proposal may lack; it widens every error
 
     def exceedance(self, level: float) -> Estimate:
@@ -83,23 +57,18 @@ class TailSample(Result):
             return estimate
         if estimate.scaled_error == estimate.scaled_value == 0:
             return estimate
-        if self.method == "splitting":
-            trusted = sums.sum() ** 2 >= _LEAST_EFFECTIVE_REPLICATES * (sums @ sums)
+        if self.method != "importance sampling":
+            doubt = replicate_doubt(np.asarray(sums, dtype=np.float64), _REMEDY)
         else:
             with np.errstate(divide="ignore"):
                 terms = LogWeights(weights.log_weights + np.log(np.abs(values)))
-            trusted = terms.effective_size >= _AMPLE_EFFECTIVE_SIZE or (
-                terms.effective_size >= LEAST_EFFECTIVE_SIZE and terms.tail_index() < _HOPELESS_TAIL
-            )
+            doubt = weight_doubt(terms, _REMEDY, ample=_AMPLE_DRAWS)
             # A variance that rests on a few large terms has few degrees of freedom.
             freedom = max(LogWeights(2 * terms.log_weights).effective_size / 2, _LEAST_FREEDOM)
             freedom = min(freedom, estimate.degrees_of_freedom)
             error = math.hypot(estimate.scaled_error, self.missed_share * estimate.scaled_value)
             estimate = dataclasses.replace(estimate, degrees_of_freedom=freedom, scaled_error=error)
-        if trusted:
-            return estimate
-        message = "A few samples carry this estimate, so its error is unknown; raise the budget."
-        return estimate.unreliable(Status.HEAVY_TAILED_WEIGHTS, message)
+        return estimate if doubt is None else estimate.unreliable(*doubt)
 
     def ranked(self) -> tuple[Floats, Floats]:
         """The scores from the highest down, and the log probability of reaching each."""
@@ -116,7 +85,7 @@ class TailSample(Result):
 
         level = level_at(log_probability)
         tail = self.exceedance(level)
-        beyond_reach = log_probability < log_tails[0] + math.log(LEAST_EFFECTIVE_SIZE)
+        beyond_reach = log_probability < log_tails[0] + math.log(FEWEST_DRAWS)
         if not tail.reliable or beyond_reach or not math.isfinite(level):
             message = (
                 "Too few samples lie beyond this quantile; run again with a threshold near it."

@@ -7,9 +7,6 @@ from numpy.typing import ArrayLike
 
 from rareevent.arrays import Floats
 
-# Above this tail index no practical sample gives a mean that settles (Vehtari et al., 2024).
-HEAVY_TAIL_INDEX = 0.7
-
 
 class LogWeights:
     """Weights given by their logs, where ``-inf`` is a zero weight. NaN and ``+inf`` are errors."""

@@ -144,8 +144,8 @@ def test_a_checkpoint_repeats_no_batch():
     line = "probability static.py --budget 3000 --checkpoint run"
     first, second = invoke(line), invoke(line)
     assert first.stdout == second.stdout
-    assert "chatter" in first.stderr
-    assert "chatter" not in second.stderr
+    # The second run calls the score once, to compare it with the stored values.
+    assert first.stderr.count("chatter") > second.stderr.count("chatter") == 1
 
 
 def test_workers_run_the_users_file():

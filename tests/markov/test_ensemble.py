@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rareevent.markov.branching import merge
 from rareevent.markov.chain import CEMETERY, HIT, RETURN, Chain, Stopped
-from rareevent.markov.ensemble import Question, simulate
+from rareevent.markov.ensemble import HittingProblem, simulate
 from rareevent.markov.guide.bands import Bands
 from rareevent.markov.guide.cell_model import CellModel
 from rareevent.markov.guide.guide import GROUPS, make_guide
@@ -75,7 +75,7 @@ def test_a_wrong_guide_and_a_tight_budget_leave_no_bias():
     guide = make_guide(partition, model, np.zeros(1, np.int64), 1, None, 10_000, 0.3)
     rng = np.random.default_rng(0)
     guide = replace(guide, table=guide.table * rng.lognormal(0, 0.7, guide.table.shape))
-    question = Question(Chain(walk(0.3), 1, position, TOP, at_zero), TOP, None, 10_000)
+    question = HittingProblem(Chain(walk(0.3), 1, position, TOP, at_zero), TOP, None, 10_000)
     outputs = [simulate(question, guide, 50, 10_000, rng) for _ in range(200)]
     assert max(output["work"] for output in outputs) <= 10_000
     estimates = np.array([output["estimates"] for output in outputs]) / RUIN[0]

@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import rareevent
-from rareevent.runtime import run
+from rareevent.runtime import run, workers
 from tests.estimators import ESTIMATORS, NORMALS, contents, total
 
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
@@ -34,7 +34,7 @@ def test_results_survive_saving(name, tmp_path):
 
 @every_estimator
 def test_an_interrupted_run_resumes_to_the_same_result(name, tmp_path, monkeypatch):
-    expected, execute = contents(serial(name)), run._indexed
+    expected, execute = contents(serial(name)), workers._indexed
     finished, stop_after = [], None
 
     def counted(*arguments):
@@ -43,7 +43,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(name, tmp_path, monkeypat
         finished.append(execute(*arguments))
         return finished[-1]
 
-    monkeypatch.setattr(run, "_indexed", counted)
+    monkeypatch.setattr(workers, "_indexed", counted)
     ESTIMATORS[name](rng=7)
     tasks = len(finished)
     finished.clear()
@@ -52,7 +52,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(name, tmp_path, monkeypat
         ESTIMATORS[name](rng=7, checkpoint=tmp_path / "run")
     stop_after = None
     assert contents(ESTIMATORS[name](checkpoint=tmp_path / "run")) == expected
-    assert len(finished) == tasks
+    assert tasks <= len(finished) <= tasks + 1  # one task may compare stored calls
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +124,7 @@ def test_a_damaged_result_is_refused_by_name(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     with zipfile.ZipFile(tmp_path / "result", "w") as archive:
-        archive.writestr("result.json", '{"format": 2, "version": "9.0"}')
+        archive.writestr("result.json", '{"format": 3, "version": "9.0"}')
     with pytest.raises(ValueError, match=r"saved by rareevent 9\.0; upgrade"):
         rareevent.load(tmp_path / "result")
 
@@ -139,5 +139,5 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
 
 
 def test_a_process_backend_with_no_worker_count_serves_work_that_prefers_threads():
-    with joblib.parallel_config("loky"), run.Run("test", {}, rng=0) as context:
+    with joblib.parallel_config("loky"), run.Run("test", {}, run.RunOptions(0)) as context:
         assert context.map(abs, [(-1,), (2,)], prefer="threads") == [1, 2]

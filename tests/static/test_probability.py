@@ -51,12 +51,12 @@ def test_intervals_cover():
 
 
 def test_the_coverage_count_rejects_a_bias_of_five_percent(monkeypatch):
-    honest = production.TailSample
+    honest = production.WeightedSample
 
     def biased(*, log_weights, **fields):
         return honest(log_weights=log_weights + 0.05, **fields)
 
-    monkeypatch.setattr(production, "TailSample", biased)
+    monkeypatch.setattr(production, "WeightedSample", biased)
     assert coverage_count(20) < 14
 
 

@@ -149,4 +149,6 @@ def test_finished_batches_are_not_repeated_after_a_crash(tmp_path):
         probability(crashing, NORMAL * 2, 4, **options)
     result = probability(resumed, NORMAL * 2, 4, **options)
     assert result.value == rareevent.probability(first, NORMAL * 2, 4, budget=2_000, rng=0).value
-    assert 0 < sum(resumed._rows) == result.work - sum(crashing._rows) < result.work
+    repeated, *fresh = resumed._rows  # stored calls are compared first
+    assert repeated <= 200
+    assert 0 < sum(fresh) == result.work - sum(crashing._rows) < result.work

@@ -44,5 +44,5 @@ def test_repeated_seeds_and_other_questions_are_refused():
     first, second = run([-1, -2], 1, threshold=3), run([-1, -2], 2, threshold=3)
     with pytest.raises(ValueError, match="same seed"):
         pool([pool([first, second]), first])
-    with pytest.raises(ValueError, match="differ in threshold: 3 and 4"):
+    with pytest.raises(ValueError, match="differ in threshold: one has threshold 3, not 4"):
         pool([first, run([-1, -2], 3, threshold=4)])

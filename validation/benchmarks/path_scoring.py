@@ -11,11 +11,11 @@ import numpy as np
 
 from rareevent.lm.backends.table import TableModel
 from rareevent.lm.events.path_sampling.candidates import CANDIDATES, Contest
-from rareevent.lm.events.path_sampling.chains import Question
+from rareevent.lm.events.path_sampling.chains import PathProblem
 from rareevent.lm.events.path_sampling.pooling import Pool
 from rareevent.lm.events.path_sampling.samples import sample_paths
 from rareevent.lm.observables.readability import ARI
-from rareevent.runtime.run import Run
+from rareevent.runtime.run import Run, RunOptions
 
 MAX_TOKENS, EDGES = 100, np.linspace(-8, 15, 81)
 PAPER_SECONDS = np.array([270, 500]) * 3600 / 6.68e6
@@ -38,8 +38,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", type=float, default=3e6, help="in tokens")
     budget = int(parser.parse_args().budget)
-    question = Question(prose_model().start("", MAX_TOKENS), ARI(), MAX_TOKENS)
-    with Run("scoring benchmark", {}, rng=0) as run:
+    question = PathProblem(prose_model().start("", MAX_TOKENS), ARI(), MAX_TOKENS)
+    with Run("scoring benchmark", {}, RunOptions(0)) as run:
         samples = sample_paths(
             question,
             EDGES,

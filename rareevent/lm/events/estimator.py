@@ -8,7 +8,7 @@ from rareevent.arguments import as_count, as_number, check_choice
 from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.prompts import Prompts
 from rareevent.lm.events.guided.campaign import Campaign
-from rareevent.lm.events.guided.problem import Question
+from rareevent.lm.events.guided.problem import GuidedProblem
 from rareevent.lm.events.guided.tail import Tail
 from rareevent.lm.events.guided.tail_probability import tail_probability
 from rareevent.lm.events.patterns.count import Count
@@ -17,7 +17,7 @@ from rareevent.lm.events.watermarks.detection import detection_probability
 from rareevent.lm.events.watermarks.score import WatermarkScore
 from rareevent.lm.observables.base import ObservableLike
 from rareevent.lm.observables.potentials import PotentialLike
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 
 _SCOUT_COMPLETIONS = 64
@@ -63,16 +63,16 @@ def probability(
     threshold, budget = as_number("threshold", threshold), as_count("budget", budget)
     check_choice("tail", tail, ("upper", "lower"))
     event = Tail(threshold, 1 if tail == "upper" else -1)
-    question = Question.pose(model, prompt, observable, max_tokens, proposal, score_prefixes)
+    problem = GuidedProblem.pose(model, prompt, observable, max_tokens, proposal, score_prefixes)
     if potential is not None:
-        question = question.with_potential(potential, event)
+        problem = problem.with_potential(potential, event)
     options: dict[str, Any] = {
         "rng": rng,
         "n_jobs": n_jobs,
         "progress": progress,
         "checkpoint": checkpoint,
     }
-    score = None if question.advisers else question.observable
+    score = None if problem.advisers else problem.observable
     if isinstance(score, Count) and tail == "upper" and suits_lookahead(score, threshold):
         return phrase_probability(
             model,
@@ -84,7 +84,7 @@ def probability(
             **options,
         )
     scouted = 0
-    scout_budget = question.start.prompt_work + _SCOUT_COMPLETIONS * question.max_tokens
+    scout_budget = problem.start.prompt_work + _SCOUT_COMPLETIONS * problem.max_tokens
     if isinstance(score, WatermarkScore) and not score.ignore_repeats and budget > 4 * scout_budget:
         lower = tail == "lower"
         detect = partial(detection_probability, model, prompt, score, threshold)
@@ -95,6 +95,6 @@ def probability(
         if min(scout.value, 1 - scout.value) > _ORDINARY_DETECTION:
             result = detect(budget=budget - scouted, **options)
             return dataclasses.replace(result, work=result.work + scouted)
-    settings = question.settings | {"threshold": threshold, "tail": tail, "budget": budget}
-    with Run("lm.probability", settings, total=budget, unit="tokens", **options) as run:
-        return tail_probability(Campaign(question, budget, run, spent=scouted), event, run)
+    settings = problem.settings | {"threshold": threshold, "tail": tail, "budget": budget}
+    with Run("lm.probability", settings, RunOptions(**options), total=budget, unit="tokens") as run:
+        return tail_probability(Campaign(problem, budget, run, spent=scouted), event, run)

@@ -14,10 +14,10 @@ from rareevent.lm.events.guided.axis import Axis
 from rareevent.lm.events.guided.campaign import Campaign
 from rareevent.lm.events.guided.goals import Goal
 from rareevent.lm.events.guided.judging import ScoreSet, judged, plain_estimate
-from rareevent.lm.events.guided.problem import Question
+from rareevent.lm.events.guided.problem import GuidedProblem
 from rareevent.lm.events.guided.stages import Stage
 from rareevent.lm.observables.base import ObservableLike
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import Histogram, bin_index, check_edges
 from rareevent.stats.status import Status
@@ -51,18 +51,15 @@ def histogram(
     """
     budget = as_count("budget", budget)
     wanted = as_count("bins", bins) if isinstance(bins, Integral) else check_edges(bins)
-    question = Question.pose(model, prompt, observable, max_tokens, proposal, score_prefixes)
+    problem = GuidedProblem.pose(model, prompt, observable, max_tokens, proposal, score_prefixes)
     with Run(
         "lm.histogram",
-        question.settings | {"bins": wanted, "budget": budget},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        problem.settings | {"bins": wanted, "budget": budget},
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=budget,
         unit="tokens",
     ) as run:
-        campaign = Campaign(question, budget, run)
+        campaign = Campaign(problem, budget, run)
         edges, cells = (_by_islands if campaign.can_learn else _by_counting)(campaign, wanted)
     cells = [
         dataclasses.replace(cell, status=Status.UNOBSERVED)

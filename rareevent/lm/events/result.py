@@ -17,7 +17,7 @@ _SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Example(Result):
+class Example(Result, tag="Example"):
     """A completion in the event. ``weight`` is the part of the event that it stands for."""
 
     text: str
@@ -26,7 +26,7 @@ class Example(Result):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class TailEstimate(Estimate):
+class TailEstimate(Estimate, tag="TailEstimate"):
     """A tail probability, with weighted examples of how the event happens.
 
     A likely event is estimated through its opposite. ``complement`` then holds that estimate,

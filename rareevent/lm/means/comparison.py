@@ -13,15 +13,16 @@ from rareevent.lm.means.result import summarise
 from rareevent.lm.means.terms import Terms, collect_terms
 from rareevent.lm.observables.base import Observable, ObservableLike, as_observable
 from rareevent.lm.observables.losses import KL
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.control_variates import cross_fit
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.result import Provenance, Result
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 from rareevent.stats.status import Status
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class EstimatorComparison(Result):
+class EstimatorComparison(Result, tag="EstimatorComparison"):
     """Estimates of one mean, by the name of the estimator."""
 
     name: str
@@ -72,10 +73,7 @@ def compare_estimators(
     with Run(
         "lm.compare_estimators",
         settings,
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         unit="tokens",
     ) as run:
         prepared = [item.prepare(start, int(max_tokens), samples, run) for item in listed]

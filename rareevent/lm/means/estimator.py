@@ -16,7 +16,7 @@ from rareevent.lm.means.result import Expectation, Expectations, summarise
 from rareevent.lm.means.terms import Weighting, collect_terms
 from rareevent.lm.observables.base import Observable, ObservableLike, as_observable
 from rareevent.lm.observables.potentials import PotentialLike, WithPotential
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 
 
 @overload
@@ -94,10 +94,7 @@ def expectation(  # type: ignore[misc]
     with Run(
         "lm.expectation",
         settings,
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=total * (max_tokens - 1) * (1 + len(_other_models(observables, proposal))),
         unit="tokens",
     ) as run:

@@ -14,11 +14,12 @@ from rareevent.lm.means.terms import Terms
 from rareevent.lm.observables.base import Observable
 from rareevent.stats.control_variates import ENOUGH_HITS, assign_folds, cross_fit, fit_coefficient
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.heavy_tails import allow_for_unseen_terms
-from rareevent.stats.result import Provenance, Result
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 from rareevent.stats.selection import Candidate, Fitted, select_by_cross_fitting
 from rareevent.stats.status import Status
-from rareevent.stats.weights import HEAVY_TAIL_INDEX, LogWeights
+from rareevent.stats.trust import allow_for_unseen_terms, weight_doubt
+from rareevent.stats.weights import LogWeights
 
 # Probabilities are computed in float32, so even a sum with no variance has this relative error.
 _ROUNDING = 5e-7
@@ -26,7 +27,7 @@ _SELECTION_FOLDS = 5
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Expectation(Estimate):
+class Expectation(Estimate, tag="Expectation"):
     """The mean of an observable, beside plain Monte Carlo on the same completions."""
 
     name: str
@@ -53,7 +54,7 @@ class Expectation(Estimate):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Expectations(Result):
+class Expectations(Result, tag="Expectations"):
     """Several expectations from the same completions. Index by position or by name."""
 
     estimates: tuple[Expectation, ...]
@@ -207,8 +208,9 @@ def _unseen_departures(terms: Terms) -> float:
 def _checked_weights(estimate: Estimate, values: Floats, terms: Terms) -> Estimate:
     with np.errstate(divide="ignore"):
         sizes = LogWeights(np.log(np.abs(values)))
-    few = sizes.effective_size < min(len(values) / 10, 1000)
-    heavy = few and not sizes.all_zero and sizes.tail_index() > HEAVY_TAIL_INDEX
+    heavy = not sizes.all_zero and weight_doubt(
+        sizes, "", fewest=0, ample=min(len(values) / 10, 1000)
+    )
     # Weights average 1. Only an event may ignore the completions that the proposal seldom draws.
     weights = np.exp(terms.log_weights)
     is_event = np.all((terms.plain == 0) | (terms.plain == weights))

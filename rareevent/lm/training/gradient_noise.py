@@ -16,10 +16,11 @@ from rareevent.lm.engine.prompts import Prompts
 from rareevent.lm.observables.losses import KL, Brier, Entropy, PowerRegret, TokenSum
 from rareevent.lm.training.gradients import estimates
 from rareevent.lm.training.token_terms import LossName, TokenTerms
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.control_variates import cross_fit
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.result import Provenance, Result
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 
 # Gradients are added, with random signs, into this many sums. That keeps inner products to about
 # 1.5%, without bias, and exactly for a smaller model. A prime avoids the weights' own strides.
@@ -35,7 +36,7 @@ _LOSS_NAMES: dict[type, LossName] = {
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GradientVariance(Result):
+class GradientVariance(Result, tag="GradientVariance"):
     """The variance of one completion's gradient, summed over the parameters, by estimator."""
 
     plain: Estimate
@@ -94,10 +95,7 @@ def gradient_variance(
     with Run(
         "lm.gradient_variance",
         settings,
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=samples * len(start),
         unit="completions",
     ) as run:

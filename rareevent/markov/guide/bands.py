@@ -3,9 +3,9 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 
 MOST_BANDS = 1024
 SLOTS = 4096
@@ -48,7 +48,7 @@ class Bands(NamedTuple):
 
 
 # Unsigned subscripts spare Numba's test for negative ones.
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True)
+@cached_njit(nogil=True, no_cfunc_wrapper=True)
 def _subdivide(
     places: Ints, values: Floats, edges: Floats, origin: float, per_unit: float, slot_bands: Ints
 ) -> None:

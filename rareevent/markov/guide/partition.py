@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.markov.guide.bands import Bands
 from rareevent.markov.guide.leading_score import Foresight
 from rareevent.markov.transitions import Transitions
@@ -52,7 +52,7 @@ class Partition:
         return [roots] if self.foresight is None else list(np.divmod(roots, self.foresight[1].size))
 
 
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True)
+@cached_njit(nogil=True, no_cfunc_wrapper=True)
 def _descend(
     states: Floats, cuts: Floats, coordinates: Ints, leaf_cells: Ints, nodes: Ints
 ) -> None:

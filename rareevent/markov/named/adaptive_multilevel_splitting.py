@@ -14,7 +14,7 @@ from rareevent.markov.result import HittingEstimate, speed_hint
 from rareevent.markov.states import load, store
 from rareevent.markov.transitions import Arrays
 from rareevent.markov.verdict import combine, judge, truncated
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.levels import next_level
 from rareevent.stats.status import Status
 
@@ -66,9 +66,12 @@ def adaptive_multilevel_splitting(
         "budget": budget,
     }
     with Run(
-        "adaptive_multilevel_splitting", settings, rng=rng, n_jobs=n_jobs, progress=progress,
-        checkpoint=checkpoint, total=replicates, unit="replicates",
-    ) as run:  # fmt: skip
+        "adaptive_multilevel_splitting",
+        settings,
+        RunOptions(rng, n_jobs, progress, checkpoint),
+        total=replicates,
+        unit="replicates",
+    ) as run:
         sizes = particles, discard, min(limit, budget), budget // replicates
         tasks = [(chain, *sizes, each) for each in run.generators(replicates)]
         outputs = run.map(_replicate, tasks, work=1, prefer=chain.prefer)

@@ -31,7 +31,7 @@ def perturbation_bound(transitions: Sequence[Any], perturbed: Sequence[Any]) -> 
 
 
 @dataclass(frozen=True, kw_only=True)
-class GridCrossing(Result):
+class GridCrossing(Result, tag="GridCrossing"):
     """The chances that a path crosses a level at any time, and that it does at a grid time."""
 
     continuous: float

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Bools, Floats
+from rareevent.compiled import cached_njit
 from rareevent.markov.chain import CEMETERY, HIT, RETURN
 from rareevent.stats.result import Result
 
@@ -19,7 +19,7 @@ _MOST_BAND_ENTRIES = 10**8
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoppedKernel(Result):
+class StoppedKernel(Result, tag="StoppedKernel"):
     """The probability of each outcome, from each state. The cemetery is neither set in time."""
 
     hit: Floats
@@ -103,7 +103,7 @@ def _in_the_limit(inner: sparse.csr_array, exits: Floats) -> Floats:
     return outcomes
 
 
-@njit(cache=True)
+@cached_njit()
 def _eliminate(band: Floats, exits: Floats) -> Floats:
     """Remove the states one by one, as Grassmann, Taksar and Heyman (1985) do.
 

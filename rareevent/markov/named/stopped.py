@@ -8,14 +8,14 @@ import numpy as np
 from rareevent.arguments import as_count
 from rareevent.arrays import Ints
 from rareevent.markov.chain import CEMETERY, HIT, RETURN, Chain, Function
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 
 _BATCH = 2**16
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class StoppedEstimate(Estimate):
+class StoppedEstimate(Estimate, tag="StoppedEstimate"):
     """The chance of a hit within the step limit, and how all the paths ended."""
 
     hits: int
@@ -65,10 +65,7 @@ def simulate_stopped(
     with Run(
         "simulate_stopped",
         settings | {"returned": returned, "max_steps": max_steps, "samples": samples},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=samples,
         unit="paths",
     ) as run:

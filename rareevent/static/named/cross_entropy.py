@@ -9,13 +9,13 @@ import numpy as np
 
 from rareevent.arguments import as_count, as_fraction, as_number
 from rareevent.arrays import Floats
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.levels import next_level
+from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
 from rareevent.static.named.admissibility import Checker, as_laws, require_admissible
 from rareevent.static.named.exceedance import Exceedance
 from rareevent.static.named.importance_sampling import MOST_SAMPLES, ImportanceEstimate, production
 from rareevent.static.named.laws import Family
-from rareevent.static.simulator import Evaluator, FailurePolicy, Function
 from rareevent.stats.status import Status
 from rareevent.stats.weights import LogWeights
 
@@ -23,7 +23,7 @@ _MOST_STALLS = 3
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class CrossEntropyEstimate(ImportanceEstimate):
+class CrossEntropyEstimate(ImportanceEstimate, tag="CrossEntropyEstimate"):
     """An estimate under a fitted proposal, which ``importance_sampling`` can use again."""
 
     proposal: Family
@@ -75,12 +75,12 @@ def cross_entropy(
     with Run(
         "cross_entropy",
         settings | {"level_samples": level_samples, "max_levels": max_levels},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
     ) as run:
-        proposal, levels, calls = _climb(run, event, family, level_samples, elites, max_levels)
+        event.compare_stored_calls(run)
+        proposal, levels, calls = _fit_through_levels(
+            run, event, family, level_samples, elites, max_levels
+        )
         require_admissible(checker, inputs, proposal)
         final = production(run, event, proposal, samples, checker)
     result = CrossEntropyEstimate(**final.fields(), proposal=proposal, levels=np.array(levels))
@@ -95,7 +95,7 @@ def cross_entropy(
     )
 
 
-def _climb(
+def _fit_through_levels(
     run: Run, event: Exceedance, start: Family, count: int, elites: int, max_levels: int
 ) -> tuple[Family, list[float], int]:
     """The fitted proposal, the level of each fit, and the calls spent."""

@@ -23,7 +23,7 @@ _LEAST_RATE, _LEAST_POWER = 0.05, 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Efficiency(Result):
+class Efficiency(Result, tag="Efficiency"):
     """The error and the cost of one replication of an unbiased estimator."""
 
     log_probability: float
@@ -124,7 +124,7 @@ def gaussian_tilt_efficiency(level: float) -> Efficiency:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RaritySweep(Result):
+class RaritySweep(Result, tag="RaritySweep"):
     """How an estimator's relative second moment grows: about as p^-rate x log(1/p)^power."""
 
     rarities: Floats

@@ -7,8 +7,9 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats
 from rareevent.runtime.run import Run
+from rareevent.static.evaluator import Evaluator
+from rareevent.static.identity import compare_stored_calls
 from rareevent.static.named.laws import Law
-from rareevent.static.simulator import Evaluator
 
 _NUMBERS_IN_A_BATCH = 2**19
 _LEAST_KEPT = 64
@@ -24,6 +25,9 @@ class Exceedance:
 
     def settings(self) -> dict[str, Any]:
         return {"score": self.evaluator, "inputs": self.inputs, "threshold": self.threshold}
+
+    def compare_stored_calls(self, run: Run) -> None:
+        compare_stored_calls(run, self.evaluator, lambda outputs: outputs[:, 0] - self.threshold)
 
     def scores(self, values: Floats, remote: Bools | None = None) -> Floats:
         """The rows' scores, with failed runs counted as the policy says."""

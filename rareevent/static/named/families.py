@@ -17,7 +17,7 @@ _KEPT_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Gamma(Family):
+class Gamma(Family, tag="Gamma"):
     """Independent gamma variables, with a shape and a scale for each."""
 
     shape: Floats
@@ -62,7 +62,7 @@ class Gamma(Family):
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Exponential(Family):
+class Exponential(Family, tag="Exponential"):
     """Independent exponential variables, with a mean ``scale`` for each."""
 
     scale: Floats
@@ -91,7 +91,7 @@ class Exponential(Family):
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Categorical(Family):
+class Categorical(Family, tag="Categorical"):
     """Independent variables on 0, 1, 2 and so on, with a row of probabilities for each."""
 
     probabilities: Floats
@@ -134,7 +134,7 @@ class Categorical(Family):
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Bernoulli(Categorical):
+class Bernoulli(Categorical, tag="Bernoulli"):
     """Independent variables that are 1 with these probabilities, and otherwise 0."""
 
     def __init__(self, probabilities: ArrayLike) -> None:

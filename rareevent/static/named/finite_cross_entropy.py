@@ -10,18 +10,19 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_count, as_number, check_callable
 from rareevent.arrays import Floats
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
 from rareevent.static.named.admissibility import Checker, as_laws, consult
 from rareevent.static.named.conversions import as_law
 from rareevent.static.named.exceedance import Exceedance
 from rareevent.static.named.importance_sampling import MOST_SAMPLES, ImportanceEstimate, production
-from rareevent.static.simulator import Evaluator, FailurePolicy, Function
-from rareevent.stats.result import Provenance, Result
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 from rareevent.stats.status import Status
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossEntropyChoice(Result):
+class CrossEntropyChoice(Result, tag="CrossEntropyChoice"):
     """The outcome of finite cross-entropy. ``estimate`` is None unless ``status`` is success."""
 
     status: Status
@@ -80,12 +81,10 @@ def finite_cross_entropy(
     with Run(
         "finite_cross_entropy",
         settings | {"pilot_samples": pilot_samples, "samples": samples, "scouts": scouts},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=pilot_samples + samples,
     ) as run:
+        event.compare_stored_calls(run)
         # The pilot knows nothing of the inputs, so even draws that they cannot take may hit.
         unweighted = Exceedance(evaluator, pilot_law, event.threshold)
         pilot = unweighted.draw_all(run, pilot_law, pilot_samples)
@@ -109,7 +108,7 @@ def finite_cross_entropy(
                 **facts,
             )
         estimate = production(run, event, as_laws(target, proposal)[1], samples, checker, scouts)
-    facts["work"] += int(estimate.work)
+    facts |= {"work": pilot_samples + int(estimate.work), "provenance": run.provenance}
     return CrossEntropyChoice(status=Status.SUCCESS, estimate=estimate, **facts)
 
 

@@ -23,7 +23,7 @@ _EVEN_SHARE = 0.1  # of a fitted mixture's weight, so that no mode is starved
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Gaussian(Family):
+class Gaussian(Family, tag="Gaussian"):
     """A normal distribution. ``covariance`` is a matrix, its diagonal, or one variance for all."""
 
     mean: Floats
@@ -108,7 +108,7 @@ class Gaussian(Family):
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class GaussianMixture(Family):
+class GaussianMixture(Family, tag="GaussianMixture"):
     """A mixture of Gaussians, with equal weights unless they are given."""
 
     components: tuple[Gaussian, ...]

@@ -3,14 +3,17 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rareevent.arguments import as_count, as_number
 from rareevent.arrays import Bools, Floats
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.resampling import resample
+from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
+from rareevent.static.identity import call_as_task, identify_score, signature_points
 from rareevent.static.named.admissibility import Checker, as_laws, require_admissible
 from rareevent.static.named.conditioned import Conditioned
 from rareevent.static.named.conversions import NormalMap, normal_map
@@ -20,7 +23,6 @@ from rareevent.static.named.laws import Law
 from rareevent.static.named.ratios import ordinary_estimate, self_normalized_estimate
 from rareevent.static.named.regions import Box, Region
 from rareevent.static.named.unvisited_modes import missed_share
-from rareevent.static.simulator import Evaluator, FailurePolicy, Function
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
 from rareevent.stats.weights import LogWeights
@@ -33,7 +35,7 @@ _NEGLIGIBLE_BIAS = 0.25  # in standard errors
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ImportanceEstimate(Estimate):
+class ImportanceEstimate(Estimate, tag="ImportanceEstimate"):
     """An importance-sampling estimate, with diagnostics of the weights of its hits."""
 
     draws: int  # from the proposal; scouts took the rest of the samples
@@ -90,12 +92,10 @@ def importance_sampling(
     with Run(
         "importance_sampling",
         settings | {"self_normalized": self_normalized},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=samples,
     ) as run:
+        event.compare_stored_calls(run)
         return production(run, event, source, samples, checker, scouts, self_normalized)
 
 
@@ -114,7 +114,12 @@ def production(
     scouts = as_count("scouts", scouts, at_least=0, at_most=samples - 1)
     space = normal_map(event.inputs) if scouts else None
     scouts = 0 if space is None else scouts
-    draws, rng = samples - scouts, run.generator()
+    signed = 0
+    if space is not None:
+        points = signature_points(event.inputs.dimension, (samples - scouts) // 10)
+        identify_score(run, partial(call_as_task, run, event.evaluator), space.from_normal(points))
+        signed = len(points)
+    draws, rng = samples - scouts - signed, run.generator()
     region = checker if isinstance(checker, Region) else None
     sizes = event.batch_sizes(draws)
     shared = (event, proposal, region, self_normalized, -(-2 * _KEPT_HITS // len(sizes)))
@@ -129,7 +134,7 @@ def production(
     else:
         is_ideal = isinstance(proposal, Conditioned) and proposal.region == region
         estimate = ordinary_estimate(log_weights, draws, is_ideal)
-    calls = sum(int(batch["calls"]) for batch in batches)
+    calls = signed + sum(int(batch["calls"]) for batch in batches)
     weights = LogWeights(log_weights if len(log_weights) else [-np.inf])
     result = ImportanceEstimate(
         **dataclasses.replace(estimate, work=calls, provenance=run.provenance).estimate_fields(),

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,14 +12,15 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_count, check_callable
 from rareevent.arrays import Floats, Ints
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.model import Sampler, draw_states
+from rareevent.static.evaluator import Evaluator, Function
+from rareevent.static.identity import identify_sampled_score
 from rareevent.static.named.conditioned import Conditioned, zero_variance_proposal
 from rareevent.static.named.regions import Interval
-from rareevent.static.simulator import Evaluator, Function
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.intervals import binomial_limits
-from rareevent.stats.result import Provenance
+from rareevent.stats.provenance import Provenance
 from rareevent.stats.status import Status
 
 AnyEstimate = TypeVar("AnyEstimate", bound=Estimate)
@@ -27,7 +29,7 @@ _BATCH = 2**16
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class IndependentSplittingEstimate(Estimate):
+class IndependentSplittingEstimate(Estimate, tag="IndependentSplittingEstimate"):
     levels: Floats
     level_counts: Ints  # how many of each level's draws reached it
 
@@ -64,16 +66,15 @@ def independent_splitting(
     with Run(
         "independent_splitting",
         settings,
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=particles * len(levels),
     ) as run:
         if (missing := [*samplers, None].index(None)) < len(levels):
             message = f"Level number {missing + 1} has no sampler; give one, or use sir_splitting."
             status = Status.CONDITIONAL_SAMPLER_UNAVAILABLE
             return unavailable(IndependentSplittingEstimate, status, message, run.provenance)
+        last = partial(draw_states, "sampler", samplers[-1])
+        signed = identify_sampled_score(run, evaluator, last)
         sizes = [min(_BATCH, particles - start) for start in range(0, particles, _BATCH)]
         tasks = [
             (evaluator, sampler, floor, level, size, run.generator())
@@ -82,7 +83,8 @@ def independent_splitting(
         ]
         batches = run.map(_count_hits, tasks, work=particles / len(sizes))
     counts = np.reshape(batches, (len(levels), -1)).sum(axis=1)
-    work = particles * float(np.broadcast_to(unit_costs, levels.shape).sum())
+    costs = np.broadcast_to(unit_costs, levels.shape)
+    work = particles * float(costs.sum()) + signed * float(costs[-1])
     unit = "calls" if (unit_costs == 1).all() else "declared units"
     estimate = _product(counts, particles, work=work, work_unit=unit, provenance=run.provenance)
     return IndependentSplittingEstimate(

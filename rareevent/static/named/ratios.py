@@ -1,6 +1,5 @@
 """From the likelihood ratios of independent draws to an estimate, and whether to trust it."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -8,13 +7,13 @@ import numpy as np
 from rareevent.arrays import Floats
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
+from rareevent.stats.trust import tail_index, weight_doubt, with_unseen_term
 from rareevent.stats.weights import LogWeights
 
 _ROUNDING = 1e-9  # in a log-weight
 _FEWEST_EFFECTIVE = 25
 _TOP = 10
-_HILL_MARGIN = 2.4  # Hill's index from the top ten is too low by this factor once in 100 runs
-_REMEDY = "use more samples or a better proposal, or rareevent.probability."
+_REMEDY = "Use more samples or a better proposal, or rareevent.probability."
 
 
 def ordinary_estimate(hit_logs: Floats, draws: int, is_ideal: bool) -> Estimate:
@@ -65,32 +64,14 @@ def _no_hit() -> Estimate:
 
 def _judged(estimate: Estimate, draws: int, *weight_sets: LogWeights) -> Estimate:
     # Even when the draws agree, a share 3 / draws of the proposal may lie unseen outside the event.
-    estimate = _with_unseen_draw(estimate, -1.5 / draws)
+    estimate = with_unseen_term(estimate, -1.5 / draws * estimate.scaled_value)
     for weights in weight_sets:
-        if (size := weights.effective_size) < _FEWEST_EFFECTIVE:
-            few_hits = len(weights) < 4 * _FEWEST_EFFECTIVE
-            return estimate.unreliable(
-                Status.TOO_FEW_SAMPLES if few_hits else Status.HEAVY_TAILED_WEIGHTS,
-                f"The estimate rests on about {size:.1f} of the draws; {_REMEDY}",
-            )
-        top = np.sort(np.partition(weights.normalized, -_TOP - 1)[-_TOP - 1 :])
-        # Bounded weights can fit a heavy tail too, but their very largest lie close together.
-        index = min(weights.tail_index(), _HILL_MARGIN * float(np.log(top[1:] / top[0]).mean()))
-        if index > min(max(1 - 1.35 / math.log10(len(weights)), 0.5), 0.62):
-            return estimate.unreliable(
-                Status.HEAVY_TAILED_WEIGHTS,
-                f"The largest weights have a tail index of {index:.2f}; {_REMEDY}",
-            )
+        if doubt := weight_doubt(weights, _REMEDY, fewest=_FEWEST_EFFECTIVE):
+            return estimate.unreliable(*doubt)
         # The runs that miss are those that met no large weight, so allow for the one that the
         # fitted tail expects in every fourth run.
-        if index > 0:
-            estimate = _with_unseen_draw(estimate, top[0] * ((4 * _TOP) ** index - 1))
+        if (index := tail_index(weights)) > 0:
+            anchor = np.partition(weights.normalized, -_TOP - 1)[-_TOP - 1]
+            share = anchor * ((4 * _TOP) ** index - 1)
+            estimate = with_unseen_term(estimate, share * estimate.scaled_value)
     return estimate
-
-
-def _with_unseen_draw(estimate: Estimate, share: float) -> Estimate:
-    """The error and skewness, had one more draw moved the estimate by this share."""
-    shift = share * estimate.scaled_value
-    error = math.hypot(estimate.scaled_error, shift)
-    skewness = estimate.skewness * (estimate.scaled_error / error) ** 3 + (shift / error) ** 3
-    return dataclasses.replace(estimate, scaled_error=error, skewness=skewness)

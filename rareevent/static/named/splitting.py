@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_count, as_fraction, as_number
 from rareevent.arrays import Floats
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.genealogy import Record, normalizer_estimate
 from rareevent.smc.model import Selection
 from rareevent.smc.moves import CrankNicolson
@@ -19,10 +19,16 @@ from rareevent.smc.normalizers import (
     particle_output,
     population_sizes,
 )
+from rareevent.static.evaluator import Evaluator, Function
+from rareevent.static.identity import compare_stored_calls, identify_sampled_score
 from rareevent.static.named.independent_splitting import as_levels, unavailable
 from rareevent.static.named.splitting_levels import AdaptiveLevels, FixedLevels, LevelRule, climb
-from rareevent.static.named.splitting_moves import Kernel, KernelUnavailableError, as_space
-from rareevent.static.simulator import Evaluator, Function
+from rareevent.static.named.splitting_moves import (
+    Kernel,
+    KernelUnavailableError,
+    as_space,
+    is_sampler,
+)
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
 
@@ -30,7 +36,7 @@ _DEFAULT_MOVE = CrankNicolson()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class SplittingEstimate(ParticleEstimate):
+class SplittingEstimate(ParticleEstimate, tag="SplittingEstimate"):
     """A splitting run. ``log_normalizers`` starts at the whole space, then follows ``levels``.
 
     Replicates of adaptive splitting choose different levels; those two fields are the first's.
@@ -78,7 +84,7 @@ def sir_splitting(
         Selection("multinomial"),
         sizes,
         keep_history,
-        {"rng": rng, "n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint},
+        RunOptions(rng, n_jobs, progress, checkpoint),
     )
 
 
@@ -118,7 +124,7 @@ def adaptive_splitting(
         Selection("systematic"),
         sizes,
         keep_history,
-        {"rng": rng, "n_jobs": n_jobs, "progress": progress, "checkpoint": checkpoint},
+        RunOptions(rng, n_jobs, progress, checkpoint),
     )
 
 
@@ -131,22 +137,28 @@ def _split(
     selection: Selection,
     sizes: tuple[int, int],
     keep_history: bool,
-    run_options: dict[str, Any],
+    options: RunOptions,
 ) -> SplittingEstimate:
     particles, replicates = sizes
     settings = {"score": evaluator, "inputs": inputs, "kernel": kernel, "levels": rule}
     settings |= {"particles": particles, "replicates": replicates, "keep_history": keep_history}
     fixed_levels = rule.levels if isinstance(rule, FixedLevels) else None
-    with Run(name, settings, **run_options) as run:
+    with Run(name, settings, options) as run:
         try:
             space = as_space(evaluator, inputs, kernel, fixed_levels)
+            if not is_sampler(inputs):
+                top = rule.levels[-1] if isinstance(rule, FixedLevels) else rule.threshold
+                compare_stored_calls(run, evaluator, lambda outputs: outputs[:, 0] - top)
+            signed = identify_sampled_score(
+                run, evaluator, lambda count, rng: space.to_values(space.draw(count, rng))
+            )
             shared = (space, rule, particles, selection, -(-particles // replicates), keep_history)
             tasks = [(*shared, generator) for generator in run.generators(replicates)]
             records = run.map(climb, tasks, work=lambda record: record["calls"])
         except KernelUnavailableError as error:
             status = Status.MUTATION_KERNEL_UNAVAILABLE
             return unavailable(SplittingEstimate, status, str(error), run.provenance)
-    calls = sum(int(record["calls"]) for record in records)
+    calls = signed + sum(int(record["calls"]) for record in records)
     estimate = normalizer_estimate(
         records, particles, quantity="probability", work=calls, provenance=run.provenance
     )

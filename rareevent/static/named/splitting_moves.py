@@ -14,11 +14,11 @@ from rareevent.smc.draws import normal_points
 from rareevent.smc.loop import States
 from rareevent.smc.model import Sampler
 from rareevent.smc.moves import CrankNicolson, Metropolis, Move
+from rareevent.static.evaluator import Evaluator
 from rareevent.static.inputs import Inputs
 from rareevent.static.named.conversions import as_law, normal_map
 from rareevent.static.named.families import Categorical
 from rareevent.static.named.laws import Law
-from rareevent.static.simulator import Evaluator
 
 LevelKernel = Callable[[float, States, np.random.Generator], States]
 Kernel = Move | LevelKernel | Sequence[ArrayLike] | Floats | None
@@ -90,19 +90,26 @@ class Mutation:
         return states, scores
 
 
+def is_sampler(inputs: Any) -> bool:
+    return callable(inputs) and not hasattr(inputs, "ppf")
+
+
 def as_space(
     evaluator: Evaluator, inputs: Any, kernel: Kernel, levels: Floats | None = None
 ) -> Space:
     """The space for these inputs and this kernel. Matrices need fixed ``levels``."""
-    is_sampler = callable(inputs) and not hasattr(inputs, "ppf")
     if levels is not None and len(levels) == 1:  # nothing is ever moved
-        kernel = CrankNicolson() if isinstance(kernel, CrankNicolson) and not is_sampler else _stay
+        kernel = (
+            CrankNicolson()
+            if isinstance(kernel, CrankNicolson) and not is_sampler(inputs)
+            else _stay
+        )
     if kernel is None:
         raise KernelUnavailableError("No kernel was given; pass a move or a function.")
     if isinstance(kernel, CrankNicolson):
-        dimension, to_values = _normal_space(None if is_sampler else inputs)
+        dimension, to_values = _normal_space(None if is_sampler(inputs) else inputs)
         return Space(lambda n, rng: normal_points(n, dimension, rng), to_values, evaluator, kernel)
-    law = None if is_sampler else as_law("inputs", inputs)
+    law = None if is_sampler(inputs) else as_law("inputs", inputs)
     if isinstance(kernel, Metropolis) and kernel.log_density is None:
         if law is None:
             raise KernelUnavailableError("Metropolis needs log_density when inputs is a sampler.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.static.fallback import can_split, may_replace
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.blend import Blend
 from rareevent.static.proposals.components import LOW_DIMENSION, Component
 from rareevent.static.proposals.failure_counts import CountTilt
@@ -62,22 +62,22 @@ class Round:
 
 
 def adapt(
-    question: Question,
+    problem: StaticProblem,
     exploration: Exploration,
     effort: int,
     rng: np.random.Generator,
     doubt_of: Callable[[Blend, Round], object],
 ) -> tuple[Blend, list[Round]]:
     """The fitted blend, and the rounds that led to it. A doubted fit gets a few more."""
-    blend = _first_blend(question, exploration)
+    blend = _first_blend(problem, exploration)
     rounds: list[Round] = []
-    least = min(0.06 * effort, question.simulator.remaining / 3)
-    limit = max(_ADAPTATION_END * effort, question.calls + least)
+    least = min(0.06 * effort, problem.simulator.remaining / 3)
+    limit = max(_ADAPTATION_END * effort, problem.calls + least)
     size = max(_ROUND_SHARE * effort, min(max(200, 8 * len(blend.clusters)), 0.08 * effort))
-    while (draws := int(min(size, limit - question.calls))) >= size / 2 or not rounds:
-        last = sample_round(question, _pilot_proposal(blend), draws, rng)
+    while (draws := int(min(size, limit - problem.calls))) >= size / 2 or not rounds:
+        last = sample_round(problem, _pilot_proposal(blend), draws, rng)
         rounds.append(last)
-        if _should_yield(question, exploration, rounds, size):
+        if _should_yield(problem, exploration, rounds, size):
             break
         if not len(last.points):
             blend = dataclasses.replace(blend, clusters=blend.twins)
@@ -95,24 +95,24 @@ def adapt(
         if wants_rivals and len(points) >= _LEAST_HITS:
             kept = blend.tilts if decided else None
             blend = _with_rivals(
-                question, blend, Cloud.tempered(points, log_terms), exploration, kept
+                problem, blend, Cloud.tempered(points, log_terms), exploration, kept
             )
-        if newborn := _births(question, exploration, blend, last, limit):
+        if newborn := _births(problem, exploration, blend, last, limit):
             shares = np.append(blend.clusters.shares, [0.05 / len(newborn)] * len(newborn))
             blend = dataclasses.replace(
                 blend, clusters=Mixture(blend.clusters.components + newborn, shares)
             )
-        elif _has_settled(rounds, question.calls / (question.calls + question.simulator.remaining)):
+        elif _has_settled(rounds, problem.calls / (problem.calls + problem.simulator.remaining)):
             break
-        if last.effective_size < 2 * question.dimension + 20:
+        if last.effective_size < 2 * problem.dimension + 20:
             size = min(1.3 * size, 0.1 * effort)
         is_rough = last.second_moment > _ROUGH_SECOND_MOMENT and len(rounds) < 4
-        if limit - question.calls < size / 2 and is_rough and doubt_of(blend, last):
-            limit = min(question.calls + size, max(limit, _RESCUE_END * effort))
+        if limit - problem.calls < size / 2 and is_rough and doubt_of(blend, last):
+            limit = min(problem.calls + size, max(limit, _RESCUE_END * effort))
     return blend.without_losers(), rounds
 
 
-def _first_blend(question: Question, exploration: Exploration) -> Blend:
+def _first_blend(problem: StaticProblem, exploration: Exploration) -> Blend:
     has_gaps = exploration.atlas.exhausted or exploration.atlas.is_continuum
     blend = Blend.starting(first_clusters(exploration), has_gaps)
     if exploration.drifted is not None:
@@ -122,7 +122,7 @@ def _first_blend(question: Question, exploration: Exploration) -> Blend:
         hits = np.vstack([hits, exploration.fitted_strays])
     if len(hits) < 20:
         return blend
-    blend = _with_rivals(question, blend, Cloud.from_chains(hits), exploration, None)
+    blend = _with_rivals(problem, blend, Cloud.from_chains(hits), exploration, None)
     if (span := exploration.atlas.ridge_span) is not None:
         # Short chains see little of a ridge, but its design points give its size.
         spread = math.sqrt(1 + exploration.atlas.ridge_square / span.shape[1])
@@ -130,7 +130,7 @@ def _first_blend(question: Question, exploration: Exploration) -> Blend:
         blend = dataclasses.replace(blend, overall=overall)
     elif exploration.span is not None and (
         exploration.thin_span is not None
-        or (exploration.climb.is_cramped and question.dimension > LOW_DIMENSION // 2)
+        or (exploration.climb.is_cramped and problem.dimension > LOW_DIMENSION // 2)
     ):
         overall = fit_within(Cloud.from_chains(exploration.climb.hits), exploration.span)
         blend = dataclasses.replace(blend, overall=overall)
@@ -138,7 +138,7 @@ def _first_blend(question: Question, exploration: Exploration) -> Blend:
 
 
 def _with_rivals(
-    question: Question,
+    problem: StaticProblem,
     blend: Blend,
     cloud: Cloud,
     exploration: Exploration,
@@ -146,7 +146,7 @@ def _with_rivals(
 ) -> Blend:
     """Fit the rivals to all the hits: the tilts named in ``kept``, or every one."""
     fitters: dict[str, Callable[[Cloud], Part]] = {
-        "coordinates": partial(CoordinateTilt.fit, step_edges=question.step_edges),
+        "coordinates": partial(CoordinateTilt.fit, step_edges=problem.step_edges),
         "radius": RadialTilt.fit,
     }
     if cloud.points.shape[1] > 4:
@@ -173,11 +173,11 @@ def _pilot_proposal(blend: Blend) -> Mixture[Part]:
 
 
 def sample_round(
-    question: Question, proposal: Mixture[Part], draws: int, rng: np.random.Generator
+    problem: StaticProblem, proposal: Mixture[Part], draws: int, rng: np.random.Generator
 ) -> Round:
     parts = []
-    for points, _ in proposal.draw(draws, 1, question.chunk_rows, rng):
-        payoffs = question.evaluate(points).payoffs
+    for points, _ in proposal.draw(draws, 1, problem.chunk_rows, rng):
+        payoffs = problem.evaluate(points).payoffs
         paying = (payoffs != 0) & np.isfinite(payoffs)
         parts.append((points[paying], np.log(np.abs(payoffs[paying]))))
     points, log_payoffs = map(np.concatenate, zip(*parts, strict=True))
@@ -193,7 +193,7 @@ def _pool(rounds: list[Round]) -> tuple[Floats, Floats]:
 
 
 def _births(
-    question: Question, exploration: Exploration, blend: Blend, last: Round, limit: float
+    problem: StaticProblem, exploration: Exploration, blend: Blend, last: Round, limit: float
 ) -> list[Component]:
     """New components for the hits that the refitted mixture would still draw too seldom."""
     heaviest = np.argsort(-last.log_terms)[:_MOST_BIRTHS]
@@ -205,24 +205,24 @@ def _births(
         heavy &= log_terms > last.log_mean + math.log(40)
     if not heavy.any():
         return []
-    if question.dimension <= LOW_DIMENSION // 2:
+    if problem.dimension <= LOW_DIMENSION // 2:
         return [Component.shifted(point) for point in points[heavy]]
     atlas = exploration.atlas
     if not len(atlas.points):
         return []
     known = len(atlas.anchors)
-    atlas.search(points[heavy][:2], (limit - question.calls) / 6)
+    atlas.search(points[heavy][:2], (limit - problem.calls) / 6)
     return list(map(Component.beyond, atlas.anchors[known:]))
 
 
 def _should_yield(
-    question: Question, exploration: Exploration, rounds: list[Round], size: float
+    problem: StaticProblem, exploration: Exploration, rounds: list[Round], size: float
 ) -> bool:
     """Whether the calls are better left to splitting than spent on another round of ``size``."""
-    left, climb = question.simulator.remaining, exploration.climb
+    left, climb = problem.simulator.remaining, exploration.climb
     if len(rounds) < 2 or not rounds[-1].is_poor(left, climb):
         return False
-    if not may_replace(question, climb, rounds[-1].log_mean):
+    if not may_replace(problem, climb, rounds[-1].log_mean):
         return False
     before, last = rounds[-2:]
     is_hopeless = len(rounds) >= 3 and max(before.effective_size, last.effective_size) < 4

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from scipy import special
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.smc.draws import normal_points
 from rareevent.static.proposals.components import Component
 from rareevent.static.proposals.mixture import Mixture, Part
@@ -84,7 +84,7 @@ class CutSets:
         return Mixture([*loosened, plain], [*_LOOSENINGS.values(), _PLAIN_SHARE])
 
 
-@njit(cache=True)
+@cached_njit()
 def _count_complete(failed: Bools, members: Ints, starts: Ints) -> Ints:
     """``starts`` bounds the rows of ``members`` that each part leads."""
     counts = np.zeros(len(failed), dtype=np.int64)
@@ -103,7 +103,7 @@ def _count_complete(failed: Bools, members: Ints, starts: Ints) -> Ints:
     return counts
 
 
-@njit(cache=True)
+@cached_njit()
 def _first_deepest(depths: Floats, members: Ints) -> Ints:
     labels = np.zeros(len(depths), dtype=np.int64)
     for row in range(len(depths)):

@@ -9,7 +9,7 @@ import numpy as np
 from rareevent.arrays import Floats, Ints
 from rareevent.smc.draws import normal_points
 from rareevent.static.planning import LEAST_EFFORT
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.adaptation import Round, sample_round
 from rareevent.static.proposals.components import LOW_DIMENSION
 from rareevent.static.proposals.mixture import Mixture, Part
@@ -22,7 +22,7 @@ _GOOD_EFFORT = 8_000  # for one group
 _TRIAL_DRAWS = 200
 _BORROWED_SLACK, _POOR_SECOND_MOMENT = 2.5, 40.0
 
-Solver = Callable[[Question, int], Mixture[Part] | None]
+Solver = Callable[[StaticProblem, int], Mixture[Part] | None]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class GroupFit:
 
 
 def fit_groups(
-    question: Question,
+    problem: StaticProblem,
     groups: list[Ints],
     effort: int,
     solve: Solver,
@@ -70,11 +70,11 @@ def fit_groups(
     donors: dict[int, list[tuple[Mixture[Part], float]]] = {}
     fitted, trials = [], []
     for done, columns in enumerate(groups):
-        own, left = question.restricted(columns), len(groups) - done
-        spare = _FITTING_END * effort - question.calls - FITTING_CALLS * left
+        own, left = problem.restricted(columns), len(groups) - done
+        spare = _FITTING_END * effort - problem.calls - FITTING_CALLS * left
         trial = None
         for mixture, second_moment in donors.setdefault(len(columns), [])[-2:][::-1]:
-            if question.simulator.remaining < 4 * _TRIAL_DRAWS:
+            if problem.simulator.remaining < 4 * _TRIAL_DRAWS:
                 return None
             draws = int(np.clip(spare / (2 * left), FITTING_CALLS, _TRIAL_DRAWS))
             trial = sample_round(own, mixture, draws, rng)
@@ -85,13 +85,13 @@ def fit_groups(
             # The first of its size gets more, in the hope that the others can borrow its fit.
             is_first = not donors[len(columns)]
             rivals = min(left, len(set(map(len, groups[done:]))) + 2) if is_first else left
-            most = min(_GOOD_EFFORT, question.simulator.remaining / 3)
+            most = min(_GOOD_EFFORT, problem.simulator.remaining / 3)
             share = int(max(min(spare / rivals, most), LEAST_EFFORT))
             if (solved := _solved(own, share, solve, rng)) is None:
                 return None
             mixture, trial = solved
             donors[len(columns)].append((mixture, trial.second_moment))
-        fitted.append(Group(question.dimension, columns, mixture))
+        fitted.append(Group(problem.dimension, columns, mixture))
         trials.append(trial)
     log_means = np.array([trial.log_mean for trial in trials])
     if log_means.min() == -math.inf:
@@ -104,7 +104,7 @@ def fit_groups(
 
 
 def _solved(
-    own: Question, effort: int, solve: Solver, rng: np.random.Generator
+    own: StaticProblem, effort: int, solve: Solver, rng: np.random.Generator
 ) -> tuple[Mixture[Part], Round] | None:
     """A fit and a trial of it. So small an effort sometimes fails, and then gets a second try."""
     attempts = []

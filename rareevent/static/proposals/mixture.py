@@ -7,10 +7,10 @@ from functools import cached_property, lru_cache
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
-from numba import njit
 from scipy.stats import qmc
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.static.proposals.components import LOW_DIMENSION, Component
 
 _BLOCK_FLOATS = 250_000  # keeps a block of terms in cache
@@ -151,7 +151,7 @@ class Mixture(Generic[PartType]):
         )
 
 
-@njit(cache=True)
+@cached_njit()
 def _sum_terms(
     products: Floats,
     coefficients: tuple[Floats, Floats, Floats],

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from rareevent.arrays import Bools, Floats
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 
 PRECISION = 0.03  # of a boundary, in standard deviations
 _MOST_HALVINGS = 12
@@ -25,7 +25,7 @@ def lengths(points: Floats) -> Floats:
 
 
 def bisect(
-    question: Question,
+    problem: StaticProblem,
     misses: Floats,
     hits: Floats,
     precision: float = PRECISION,
@@ -41,7 +41,7 @@ def bisect(
         rows = np.flatnonzero(halvings > done)
         grid = misses[rows, None] + fractions * (hits[rows] - misses[rows])[:, None]
         inside = np.ones((len(rows), 2**bits), dtype=bool)
-        inside[:, :-1] = question.hits(grid[:, 1:-1].reshape(-1, question.dimension)).reshape(
+        inside[:, :-1] = problem.hits(grid[:, 1:-1].reshape(-1, problem.dimension)).reshape(
             len(rows), -1
         )
         first, each = inside.argmax(axis=1), np.arange(len(rows))
@@ -51,7 +51,7 @@ def bisect(
 
 
 def check_stationary(
-    question: Question, points: Floats, rng: np.random.Generator
+    problem: StaticProblem, points: Floats, rng: np.random.Generator
 ) -> tuple[Bools, Bools]:
     """Whether the gradient points along each point's own ray, and whether there is one at all.
 
@@ -63,7 +63,7 @@ def check_stationary(
     tangents = rng.standard_normal((count, _TANGENTS, dimension)) / math.sqrt(dimension)
     tangents -= rays * np.sum(tangents * rays, axis=2, keepdims=True)
     steps = DIFFERENCE_STEP * np.concatenate([0 * rays, rays, tangents], axis=1)
-    scores = question.scores((points[:, None] + steps).reshape(-1, dimension))
+    scores = problem.scores((points[:, None] + steps).reshape(-1, dimension))
     scores = scores.reshape(count, STATIONARY_CALLS)
     with np.errstate(all="ignore"):
         slopes = unit_rows(scores[:, 1:] - scores[:, :1])
@@ -79,21 +79,21 @@ def unit_rows(rows: Floats) -> Floats:
     return np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0.0)
 
 
-def felt_normal(question: Question, miss: Floats, hit: Floats) -> Floats:
+def felt_normal(problem: StaticProblem, miss: Floats, hit: Floats) -> Floats:
     """The unit normal of the boundary between two close points, from hits and misses alone.
 
     A feeler along each axis is turned towards the known inward direction until it meets the
     boundary. The tangent of that angle is the normal's component along the axis, up to a factor.
     """
-    dimension = question.dimension
+    dimension = problem.dimension
     inward = (hit - miss) / math.sqrt((hit - miss) @ (hit - miss))
-    centre = np.mean(bisect(question, miss[None], hit[None], 2e-3), axis=0)
+    centre = np.mean(bisect(problem, miss[None], hit[None], 2e-3), axis=0)
     angles = np.zeros(dimension)
-    for rows in np.array_split(np.arange(dimension), -(-dimension // question.chunk_rows)):
+    for rows in np.array_split(np.arange(dimension), -(-dimension // problem.chunk_rows)):
         for step in range(ANGLE_BISECTIONS):
             feelers = -np.outer(np.sin(angles[rows]), inward)
             feelers[np.arange(len(rows)), rows] += np.cos(angles[rows])
-            inside = question.hits(centre + _FEELER_LENGTH * feelers)
+            inside = problem.hits(centre + _FEELER_LENGTH * feelers)
             angles[rows] += np.where(inside, np.pi, -np.pi) / 2 ** (step + 2)
     # An angle within the last step of zero is zero, so that idle inputs add no noise.
     normal = np.tan(angles) * (np.abs(angles) > np.pi / 2**ANGLE_BISECTIONS)

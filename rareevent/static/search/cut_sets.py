@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.cut_sets import NO_PART, CutSets
 from rareevent.static.search.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.search.probes import confirming_draws
@@ -50,12 +50,12 @@ class CutSetSearch:
 
     def __init__(
         self,
-        question: Question,
+        problem: StaticProblem,
         probe: Callable[[int], Floats],
         effort: int,
         rng: np.random.Generator,
     ) -> None:
-        self._question, self._probe, self._effort, self._rng = question, probe, effort, rng
+        self._problem, self._probe, self._effort, self._rng = problem, probe, effort, rng
         self._limit = _TRIAL_END * effort
         self._wave = min(effort // 5_000 + 1, _LARGEST_WAVE)
         # Each part's column, and its coordinate just short of failing and just past.
@@ -76,7 +76,7 @@ class CutSetSearch:
             np.array(self._sound),
             np.array(self._failed),
         )
-        return CutSets(self._question.dimension, *parts, _padded(self._found))
+        return CutSets(self._problem.dimension, *parts, _padded(self._found))
 
     def list_all(self, hits: Floats) -> CutSets:
         """All the cut sets that matter, starting from those of ``hits``; or an error above."""
@@ -93,17 +93,17 @@ class CutSetSearch:
 
     def with_stand_ins(self) -> CutSets:
         """What was found, with every further part that can replace one in the first cut set."""
-        question = self._question
-        limit = min(question.calls + _STAND_IN_SHARE * self._effort, _STAND_IN_END * self._effort)
+        problem = self._problem
+        limit = min(problem.calls + _STAND_IN_SHARE * self._effort, _STAND_IN_END * self._effort)
         for part in sorted(self._found[0]) if self._found else ():
-            if question.calls + 2 * question.dimension > limit:
+            if problem.calls + 2 * problem.dimension > limit:
                 break
             base, columns, values = self._replacements(part, [1.0, -1.0])
-            if question.calls + BISECTION_CALLS * len(columns) > limit:
+            if problem.calls + BISECTION_CALLS * len(columns) > limit:
                 break
             starts = np.tile(base, (len(columns), 1))
-            ends = starts + values[:, None] * np.eye(question.dimension)[columns]
-            sound, failed = bisect(question, starts, ends, _EDGE_PRECISION)
+            ends = starts + values[:, None] * np.eye(problem.dimension)[columns]
+            sound, failed = bisect(problem, starts, ends, _EDGE_PRECISION)
             self._columns += columns.tolist()
             self._sound += sound[np.arange(len(columns)), columns].tolist()
             self._failed += failed[np.arange(len(columns)), columns].tolist()
@@ -122,24 +122,24 @@ class CutSetSearch:
         columns, values = np.concatenate(others), reach * np.repeat(signs, list(map(len, others)))
         trials = np.tile(base, (len(columns), 1))
         trials[np.arange(len(columns)), columns] = values
-        rows = np.flatnonzero(self._question.hits(trials))
+        rows = np.flatnonzero(self._problem.hits(trials))
         return base, columns[rows], values[rows]
 
     def _is_large_vote(self) -> bool:
         """Whether any parts will do, if they are as many as in the first cut set."""
-        question, size = self._question, len(self._found[0])
-        if math.comb(question.dimension, size) < _LARGE_VOTE:
+        problem, size = self._problem, len(self._found[0])
+        if math.comb(problem.dimension, size) < _LARGE_VOTE:
             return False
-        if question.dimension > _VOTE_TEST_SHARE * self._effort:
+        if problem.dimension > _VOTE_TEST_SHARE * self._effort:
             return False
         _, columns, values = self._replacements(0, [np.sign(self._failed[0])])
         columns = np.append(columns, np.unique(self._columns))
         if not len(values) or math.comb(len(columns), size) < _LARGE_VOTE:
             return False
-        trials = np.zeros((_VOTE_TESTS, question.dimension))
+        trials = np.zeros((_VOTE_TESTS, problem.dimension))
         for trial in trials:
             trial[self._rng.choice(columns, size, replace=False)] = values[0]
-        return bool(question.hits(trials).all())
+        return bool(problem.hits(trials).all())
 
     def _explain(self, hits: Floats, on_trial: bool = False) -> bool:
         """Add the cut sets of ``hits``; return whether they added mass that matters."""
@@ -166,16 +166,16 @@ class CutSetSearch:
         return hits[self.cut_sets().counts(hits) == 0] if self._found else hits
 
     def _afford(self, calls: int) -> int:
-        if self._question.calls + calls > self._limit or len(self._found) > _MOST_CUT_SETS:
+        if self._problem.calls + calls > self._limit or len(self._found) > _MOST_CUT_SETS:
             raise TooManyCutSets
         return calls
 
     def _reduce(self, hits: Floats) -> None:
-        most = len(hits) * most_calls(self._question.dimension)
+        most = len(hits) * most_calls(self._problem.dimension)
         self._afford(most // 3)
-        if most + _RESERVE > self._question.simulator.remaining:
+        if most + _RESERVE > self._problem.simulator.remaining:
             raise TooManyCutSets
-        points, found = sparse_points(self._question, hits, self._rng)
+        points, found = sparse_points(self._problem, hits, self._rng)
         if not found.all():
             raise NotCorners
         self._reductions += len(hits)
@@ -193,7 +193,7 @@ class CutSetSearch:
         short = corner.copy()
         short[column] = np.sign(reached) * max(abs(reached) - _EDGE_SLACK, _EDGE_PRECISION)
         self._afford(12)
-        sound, failed = bisect(self._question, short[None], corner[None], _EDGE_PRECISION)
+        sound, failed = bisect(self._problem, short[None], corner[None], _EDGE_PRECISION)
         self._columns.append(column)
         self._sound.append(sound[0, column])
         self._failed.append(failed[0, column])
@@ -236,12 +236,12 @@ class CutSetSearch:
             self._afford(len(members) + int(np.sum(members != NO_PART)))
             corners = guessed.corners(weighty)
             open_rows = np.flatnonzero(known.counts(corners) == 0)
-            rows = open_rows[self._question.hits(corners[open_rows])]
+            rows = open_rows[self._problem.hits(corners[open_rows])]
             members, corners = members[rows], corners[rows]
             owners, slots = np.nonzero(members != NO_PART)
             mended, parts = corners[owners], members[owners, slots]
             mended[np.arange(len(parts)), known.columns[parts]] = known.edges[parts]
-            minimal = np.bincount(owners, self._question.hits(mended), len(members)) == 0
+            minimal = np.bincount(owners, self._problem.hits(mended), len(members)) == 0
             for row in members[minimal].tolist():
                 self._add(frozenset(row) - {NO_PART})
 

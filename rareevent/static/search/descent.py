@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.components import LOW_DIMENSION
 from rareevent.static.search import boundary
 from rareevent.static.search.boundary import BISECTION_CALLS, PRECISION, bisect, lengths
@@ -20,7 +20,7 @@ SEARCH_CALLS = 130
 
 
 def find_design_points(
-    question: Question,
+    problem: StaticProblem,
     starts: Floats,
     is_known: Callable[[Floats], Bools],
     limit: float,
@@ -31,19 +31,19 @@ def find_design_points(
     The cheapest means that works is used. No normal is begun that would take the
     count of calls past ``limit``.
     """
-    search = _Descent(question, starts, is_known, limit - len(starts) * (SEARCH_CALLS // 2))
+    search = _Descent(problem, starts, is_known, limit - len(starts) * (SEARCH_CALLS // 2))
     search.by_gradients(rng)
     rows = np.flatnonzero(~search.settled & ~search.abandoned)
-    points, found = sparse_points(question, starts[rows], rng)
+    points, found = sparse_points(problem, starts[rows], rng)
     found &= lengths(points) < lengths(search.best[rows]) + 0.1
     corners = [axis_planes(point) for point in points[found]]
     remaining = ~search.abandoned
     remaining[rows[found]] = search.flat[rows[found]] = False
     search.limit = limit
-    if not question.is_staircase:  # which has no normal
+    if not problem.is_staircase:  # which has no normal
         search.by_feelers()
     # In few dimensions any boundary point is a fair start for a component.
-    remaining &= search.settled | (question.dimension <= LOW_DIMENSION // 2)
+    remaining &= search.settled | (problem.dimension <= LOW_DIMENSION // 2)
     return corners + [search.anchor(row) for row in np.flatnonzero(remaining).tolist()]
 
 
@@ -61,12 +61,16 @@ class _Descent:
     """
 
     def __init__(
-        self, question: Question, starts: Floats, is_known: Callable[[Floats], Bools], limit: float
+        self,
+        problem: StaticProblem,
+        starts: Floats,
+        is_known: Callable[[Floats], Bools],
+        limit: float,
     ) -> None:
         self._is_known = is_known
-        self.question, self.starts, self.limit = question, starts, limit
+        self.problem, self.starts, self.limit = problem, starts, limit
         # The last miss and hit either side of the boundary, and the nearest hit of all.
-        self.outer, self.edge = bisect(question, np.zeros_like(starts), starts)
+        self.outer, self.edge = bisect(problem, np.zeros_like(starts), starts)
         self.best = self.edge.copy()
         self.settled = np.zeros(len(starts), dtype=bool)
         self.abandoned = np.zeros(len(starts), dtype=bool)  # on the way to a known design point
@@ -74,29 +78,27 @@ class _Descent:
         self._cuts: list[list[Floats]] = [[] for _ in starts]  # a normal, then its offset
 
     def by_gradients(self, rng: np.random.Generator) -> None:
-        question, rows = self.question, np.arange(len(self.starts))
+        problem, rows = self.problem, np.arange(len(self.starts))
         for _ in range(_MOST_CUTS):
-            if question.dimension > boundary.STATIONARY_CALLS + 1:
+            if problem.dimension > boundary.STATIONARY_CALLS + 1:
                 rows = self._affordable(rows, boundary.STATIONARY_CALLS)
-                stationary, sloped = boundary.check_stationary(question, self.outer[rows], rng)
+                stationary, sloped = boundary.check_stationary(problem, self.outer[rows], rng)
                 is_best = lengths(self.edge[rows]) < lengths(self.best[rows]) + PRECISION
                 self.settled[rows], self.flat[rows] = stationary & is_best, ~sloped
                 rows = rows[sloped & ~stationary]
-            if not len(rows := self._affordable(rows, question.dimension + 3 + BISECTION_CALLS)):
+            if not len(rows := self._affordable(rows, problem.dimension + 3 + BISECTION_CALLS)):
                 return
-            rows = self._step(
-                rows, gradient_normals(question, self.outer[rows], rng), 2 * PRECISION
-            )
+            rows = self._step(rows, gradient_normals(problem, self.outer[rows], rng), 2 * PRECISION)
             if not len(rows):
                 return
 
     def by_feelers(self) -> None:
-        question, rows = self.question, np.flatnonzero(self.flat & ~self.settled & ~self.abandoned)
-        cost = boundary.ANGLE_BISECTIONS * question.dimension + 2 * BISECTION_CALLS + 2
+        problem, rows = self.problem, np.flatnonzero(self.flat & ~self.settled & ~self.abandoned)
+        cost = boundary.ANGLE_BISECTIONS * problem.dimension + 2 * BISECTION_CALLS + 2
         for _ in range(_MOST_FELT_CUTS):
             if not len(rows := self._affordable(rows, cost)):
                 return
-            normals = [boundary.felt_normal(question, self.outer[i], self.edge[i]) for i in rows]
+            normals = [boundary.felt_normal(problem, self.outer[i], self.edge[i]) for i in rows]
             rows = self._step(rows, np.array(normals), 0.3)
 
     def anchor(self, row: int) -> Floats:
@@ -111,7 +113,7 @@ class _Descent:
         return self.best[row][:, None]
 
     def _affordable(self, rows: Ints, cost: int) -> Ints:
-        return rows[: max(int(self.limit - self.question.calls) // cost, 0)]
+        return rows[: max(int(self.limit - self.problem.calls) // cost, 0)]
 
     def _step(self, rows: Ints, normals: Floats, tolerance: float) -> Ints:
         """Add a plane to each row and move to the boundary near its trial; the rows still open.
@@ -142,10 +144,10 @@ class _Descent:
     def _return_to_boundary(self, rows: Ints, trials: Floats, reach: Floats) -> Bools:
         """Along the trial's ray if that enters the event, else towards the start; who was in."""
         farther = trials * np.maximum(reach / lengths(trials), 1.02)[:, None]
-        inside, enters = self.question.hits(np.vstack([trials, farther])).reshape(2, -1, 1)
+        inside, enters = self.problem.hits(np.vstack([trials, farther])).reshape(2, -1, 1)
         hits = np.where(inside, trials, np.where(enters, farther, self.starts[rows]))
         self.outer[rows], self.edge[rows] = bisect(
-            self.question, np.where(inside, 0.0, trials), hits
+            self.problem, np.where(inside, 0.0, trials), hits
         )
         return inside[:, 0]
 

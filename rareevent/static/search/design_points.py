@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from rareevent.arrays import Bools, Floats
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.components import LOW_DIMENSION
 from rareevent.static.search import boundary, descent
 from rareevent.static.search.boundary import lengths
@@ -30,19 +30,19 @@ class Atlas:
     number of modes and not with the number of hits.
     """
 
-    def __init__(self, question: Question, rng: np.random.Generator) -> None:
-        self.points = np.empty((0, question.dimension))
+    def __init__(self, problem: StaticProblem, rng: np.random.Generator) -> None:
+        self.points = np.empty((0, problem.dimension))
         self.anchors: list[Floats] = []  # the same points, with their planes
         self.searched = 0  # how many came from random hits, and so may have unseen fellows
         self.exhausted = False  # the calls ran out while new modes were still turning up
-        self._question, self._rng = question, rng
+        self._problem, self._rng = problem, rng
         self._log_known = -math.inf  # the largest mass seen, beside which a mode may be negligible
         self._log_climbed = -math.inf
         self._visited: list[Floats] = []  # also the points not worth a component
         self._ridge = self.points
         self._enumerated = 0  # the first anchors come from trying every axis
         # Searches run along rays from the origin, so they need it outside the event.
-        self.usable = not question.hits(np.zeros((1, question.dimension)))[0]
+        self.usable = not problem.hits(np.zeros((1, problem.dimension)))[0]
 
     @property
     def log_masses(self) -> Floats:
@@ -55,7 +55,7 @@ class Atlas:
             return None
         _, sizes, directions = np.linalg.svd(self._ridge, full_matrices=False)
         rank = int(np.sum(sizes > 0.05 * sizes[0]))
-        is_few = rank < min(len(self._ridge), self._question.dimension, LOW_DIMENSION)
+        is_few = rank < min(len(self._ridge), self._problem.dimension, LOW_DIMENSION)
         return directions[:rank].T if is_few else None
 
     @property
@@ -120,7 +120,7 @@ class Atlas:
         """
         depths = _depths(hits, self._visited)
         shrunk = hits[depths >= 1] * (0.995 / depths[depths >= 1, None])
-        return shrunk[self._question.hits(shrunk)]
+        return shrunk[self._problem.hits(shrunk)]
 
     def note_estimate(self, log_probability: float) -> None:
         """Take a rough value of the whole probability from another route."""
@@ -138,27 +138,27 @@ class Atlas:
 
     def add_axis_hits(self, hits: Floats, allowance: float) -> Floats:
         """Adopt the hits that lie on a design point's ray; return the others."""
-        question = self._question
-        if not (self.usable and len(hits)) or question.dimension <= 2:
+        problem = self._problem
+        if not (self.usable and len(hits)) or problem.dimension <= 2:
             return hits
-        limit = question.calls + allowance
+        limit = problem.calls + allowance
         precision = 0.05 if 14 * len(hits) < allowance else 0.4
         located = int(0.6 * allowance / (1.5 * math.log2(lengths(hits).max() / precision) + 2))
         if located < min(len(hits), 4):
             return hits
         hits = self._rng.permutation(hits)
-        outer, edge = boundary.bisect(question, 0 * hits[:located], hits[:located], precision)
+        outer, edge = boundary.bisect(problem, 0 * hits[:located], hits[:located], precision)
         # Those that cannot be afforded are put about as far out as the nearer ones.
         rest = hits[located:] / lengths(hits[located:])[:, None]
         edge = np.vstack([edge, np.quantile(lengths(edge), 0.25) * rest])
         adopted = np.ones(len(hits), dtype=bool)
         # With too many to check, a sample speaks for them all.
-        checked = min(len(outer), int(limit - question.calls) // 12, 5 + int(allowance) // 100)
+        checked = min(len(outer), int(limit - problem.calls) // 12, 5 + int(allowance) // 100)
         if checked:
-            stationary, sloped = boundary.check_stationary(question, outer[:checked], self._rng)
+            stationary, sloped = boundary.check_stationary(problem, outer[:checked], self._rng)
             # An axis may cut obliquely through a flat mode, which then needs its own search.
             flat = np.flatnonzero(~sloped)
-            stationary[flat] = others_are_idle(question, edge[flat], self._rng)
+            stationary[flat] = others_are_idle(problem, edge[flat], self._rng)
             adopted[:checked] = stationary
             adopted[checked:] = adopted[:checked].mean() > 0.8
         self._record(list(edge[adopted, :, None]), limit)
@@ -167,12 +167,12 @@ class Atlas:
 
     def search(self, hits: Floats, allowance: float, until: Callable[[], bool] = bool) -> int:
         """Descend from the least explained of ``hits`` in waves; return how many modes were new."""
-        question, known = self._question, self.searched
-        limit = question.calls + allowance
-        smallest_wave = int(np.clip(0.035 * allowance / (question.dimension + 40), 1, 8))
-        wave, idle, last_find, given = smallest_wave, 0.0, question.calls, 0
+        problem, known = self._problem, self.searched
+        limit = problem.calls + allowance
+        smallest_wave = int(np.clip(0.035 * allowance / (problem.dimension + 40), 1, 8))
+        wave, idle, last_find, given = smallest_wave, 0.0, problem.calls, 0
         while self.usable and len(hits) and idle < _MOST_IDLENESS and not until():
-            if question.calls - last_find > max(_IDLE_SHARE * allowance, 250) * (
+            if problem.calls - last_find > max(_IDLE_SHARE * allowance, 250) * (
                 1 + len(self.points) / 10
             ):
                 break
@@ -180,23 +180,23 @@ class Atlas:
             if not len(hits := hits[depths < 1]):
                 break
             given = given or len(hits)
-            spent = (question.calls - limit) / max(allowance, 1) + 1
+            spent = (problem.calls - limit) / max(allowance, 1) + 1
             if spent > 0.3 and self.searched > known + 5 and spent > 1.6 * (1 - len(hits) / given):
                 self.exhausted, self.usable = True, False  # at this pace it cannot finish
                 break
-            wave = min(wave, int((limit - question.calls) / descent.SEARCH_CALLS))
+            wave = min(wave, int((limit - problem.calls) / descent.SEARCH_CALLS))
             if wave < 1 or self._is_hopeless(allowance):
                 self.exhausted |= len(self.points) > 0 and idle < 1.5
                 break
             rows = np.argsort(np.maximum(depths[depths < 1], _FAR_DEPTH), kind="stable")[:wave]
             anchors = descent.find_design_points(
-                question, hits[rows], self._is_visited, limit, self._rng
+                problem, hits[rows], self._is_visited, limit, self._rng
             )
             hits = np.delete(hits, rows, axis=0)
             novel = len(self.unvisited(self._points_of(anchors))) > 0
             new = self._record(anchors, limit)
             self.searched += new
-            last_find = question.calls if new else last_find
+            last_find = problem.calls if new else last_find
             # New points that earn no component still narrow the search, or outline a ridge.
             outlining = novel and len(self._ridge) < _MOST_RIDGE_POINTS and self.ridge_span is None
             idleness = 0.2 if outlining else 0.6 / (1 + len(self.points) // 15)
@@ -212,18 +212,18 @@ class Atlas:
     def _is_hopeless(self, allowance: float) -> bool:
         """Whether the modes are so small that all we can afford would add up to too little."""
         # One sloping boundary through discrete inputs has a design point at each of its stairs.
-        if self._question.is_staircase and self.searched >= 6 and self.is_continuum:
+        if self._problem.is_staircase and self.searched >= 6 and self.is_continuum:
             return True
         if len(self.anchors) < 4 or len(self._ridge):
             return False
         affordable = len(self.anchors) + allowance / (
-            descent.SEARCH_CALLS + self._question.dimension
+            descent.SEARCH_CALLS + self._problem.dimension
         )
         return self.log_masses.max() + math.log(3 * affordable) < self._log_climbed
 
     def _points_of(self, anchors: list[Floats]) -> Floats:
         points = [anchor.sum(axis=1) for anchor in anchors]
-        return np.array(points).reshape(-1, self._question.dimension)
+        return np.array(points).reshape(-1, self._problem.dimension)
 
     def _record(self, anchors: list[Floats], limit: float) -> int:
         """Keep those that are new and not negligible; return how many of them are off any ridge."""
@@ -250,7 +250,7 @@ class Atlas:
         Such an event has no end of design points, and is better fitted from samples.
         """
         everyone = np.vstack([self.points, points])
-        if len(everyone) < 2 or not 0 < len(points) <= limit - self._question.calls:
+        if len(everyone) < 2 or not 0 < len(points) <= limit - self._problem.calls:
             return np.zeros(len(points), dtype=bool)
         radii = lengths(everyone)
         rays, known = everyone / radii[:, None], len(self.points)
@@ -260,7 +260,7 @@ class Atlas:
         between = rays[known:] + rays[neighbours]
         radius = 1.01 * np.minimum(radii[known:], radii[neighbours]) + 0.05
         between *= (radius / np.maximum(lengths(between), 1e-9))[:, None]
-        return self._question.hits(between) & (radii[known:] > radii[neighbours] - 0.1)
+        return self._problem.hits(between) & (radii[known:] > radii[neighbours] - 0.1)
 
 
 def _log_masses(anchors: list[Floats]) -> Floats:

@@ -6,7 +6,7 @@ It is multilevel cross-entropy with very few parameters, for budgets too small f
 import numpy as np
 
 from rareevent.smc.levels import next_level
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.components import Component
 from rareevent.static.proposals.fitting import Cloud, fit_alike
 from rareevent.static.proposals.mixture import Mixture
@@ -15,15 +15,15 @@ _LEVEL_DRAWS, _ELITE = 80, 12
 _WIDEST_SPREAD = 5.0  # between the quartiles of the log weights; more means another shape
 
 
-def drift(question: Question, allowance: float, rng: np.random.Generator) -> Component | None:
+def drift(problem: StaticProblem, allowance: float, rng: np.random.Generator) -> Component | None:
     """One mean and one scale for all coordinates, under which hits are common; None if none is."""
-    component, highest = Component.shifted(np.zeros(question.dimension)), -np.inf
+    component, highest = Component.shifted(np.zeros(problem.dimension)), -np.inf
     for _ in range(int(allowance // _LEVEL_DRAWS)):
         proposal = Mixture([component], [1.0])
         points = np.vstack([part for part, _ in proposal.draw(_LEVEL_DRAWS, 1, _LEVEL_DRAWS, rng)])
-        scores = question.scores(points)
-        level = min(next_level(scores, _ELITE, question.threshold), scores.max())
-        elite, has_arrived = points[scores >= level], level >= question.threshold
+        scores = problem.scores(points)
+        level = min(next_level(scores, _ELITE, problem.threshold), scores.max())
+        elite, has_arrived = points[scores >= level], level >= problem.threshold
         if level <= highest and not has_arrived:
             return None
         # On the way weights would leave too few points, and without them the levels rise faster.

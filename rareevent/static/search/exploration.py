@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.proposals.components import LOW_DIMENSION, Component
 from rareevent.static.proposals.cut_sets import CutSets
 from rareevent.static.search import probes
@@ -74,7 +74,7 @@ def population_size(effort: int) -> int:
 
 
 def explore(
-    question: Question, climb: Climb, effort: int, rng: np.random.Generator
+    problem: StaticProblem, climb: Climb, effort: int, rng: np.random.Generator
 ) -> Exploration | CutSets | list[Ints]:
     """Climb from a plain sample, probe blindly, and descend from the hits to design points.
 
@@ -82,7 +82,7 @@ def explore(
     are the columns of each group, if the event is a union of groups that design points fit badly.
     """
     try:
-        return _Explorer(question, climb, effort, rng).explore()
+        return _Explorer(problem, climb, effort, rng).explore()
     except _Listed as listed:
         return listed.members
 
@@ -96,17 +96,17 @@ class _Listed(Exception):
 
 class _Explorer:
     def __init__(
-        self, question: Question, climb: Climb, effort: int, rng: np.random.Generator
+        self, problem: StaticProblem, climb: Climb, effort: int, rng: np.random.Generator
     ) -> None:
-        self.question, self.climb, self.effort, self.rng = question, climb, effort, rng
-        self.atlas = Atlas(question, rng)
-        self.probed = self.on_axes = np.empty((0, question.dimension))
+        self.problem, self.climb, self.effort, self.rng = problem, climb, effort, rng
+        self.atlas = Atlas(problem, rng)
+        self.probed = self.on_axes = np.empty((0, problem.dimension))
         self.scale, self._end = 1.0, _SEARCH_END
-        self._may_list = question.is_probability
-        self._may_group = question.is_probability and question.is_whole and self.atlas.usable
+        self._may_list = problem.is_probability
+        self._may_group = problem.is_probability and problem.is_whole and self.atlas.usable
         # On a small budget a climb is weak, and design points are the better buy.
-        self._climbs_first = effort >= max(_AMPLE_EFFORT, 5 * question.dimension)
-        self._may_drift = not self._climbs_first and question.dimension > LOW_DIMENSION // 2
+        self._climbs_first = effort >= max(_AMPLE_EFFORT, 5 * problem.dimension)
+        self._may_drift = not self._climbs_first and problem.dimension > LOW_DIMENSION // 2
         self._drifted: Component | None = None
         self._lacks_groups = False
         self._unlisted: CutSets | None = None
@@ -133,12 +133,12 @@ class _Explorer:
             if climb.arrived:
                 self._search(climb.points)
         if not (climb.arrived or len(self.probed) or len(atlas.points) or self._drifted):
-            self.probed = search_harder(self.question, climb, _SEARCH_END * self.effort, self.rng)
+            self.probed = search_harder(self.problem, climb, _SEARCH_END * self.effort, self.rng)
             self._search(self.probed)
         self._search_images()
-        if atlas.anchors and 1 < self.question.dimension <= LOW_DIMENSION // 2:
+        if atlas.anchors and 1 < self.problem.dimension <= LOW_DIMENSION // 2:
             radius, count = lengths(atlas.points).min(), int(self._allowance(_SHELL_SHARE))
-            self._search(probes.shell_hits(self.question, radius, count, self.rng))
+            self._search(probes.shell_hits(self.problem, radius, count, self.rng))
         return self._summarise()
 
     def _summarise(self) -> Exploration:
@@ -160,22 +160,22 @@ class _Explorer:
             stray_share=len(strays) / max(len(self.probed) - atlas.searched, 1),
             drifted=self._drifted,
             unlisted=self._unlisted,
-            strays=_relax_strays(self.question, starts, allowance, self.rng),
+            strays=_relax_strays(self.problem, starts, allowance, self.rng),
         )
 
     def _thin_span(self) -> Floats | None:
         """The few directions across a thin event, in which its gradients all lie."""
-        question, climb = self.question, self.climb
-        count = int(min(self._allowance(0.1) / (question.dimension + 3), _MOST_THIN_NORMALS))
+        problem, climb = self.problem, self.climb
+        count = int(min(self._allowance(0.1) / (problem.dimension + 3), _MOST_THIN_NORMALS))
         is_narrow = climb.arrived and climb.step_sizes[-1] < _NARROW_STEP
         if count < 2 or not (climb.is_cramped or (is_narrow and len(self.atlas.anchors) < 3)):
             return None
         points = self.rng.permutation(np.unique(climb.points, axis=0))[:count]
         step = 3e-4 * climb.step_sizes[-1]
-        normals = gradient_normals(question, points[:3], self.rng, step)
+        normals = gradient_normals(problem, points[:3], self.rng, step)
         if not climb.is_cramped and (normals @ normals[0]).min() > 0.5:
             return None  # steps are short in the far tail of any event
-        normals = np.vstack([normals, gradient_normals(question, points[3:], self.rng, step)])
+        normals = np.vstack([normals, gradient_normals(problem, points[3:], self.rng, step)])
         _, sizes, directions = np.linalg.svd(normals, full_matrices=False)
         rank = int(np.sum(sizes > 0.05 * sizes[0]))
         return directions[:rank].T if 0 < rank < len(sizes) else None
@@ -184,25 +184,25 @@ class _Explorer:
         # Each further design point of a first passage does more than rounds of a few draws could.
         is_passage = not self._climbs_first and self.atlas.is_continuum and not self.atlas.has_ridge
         end = _LATEST_END if is_passage else self._end
-        return max(min(share * self.effort, end * self.effort - self.question.calls), 0)
+        return max(min(share * self.effort, end * self.effort - self.problem.calls), 0)
 
     def _ascend(self, share: float) -> None:
         climb, allowance = self.climb, self._allowance(share)
         levels = -self.atlas.log_masses.max() / math.log(CHAIN_LENGTH) if self.atlas.anchors else 0
         # Far short of the known modes a climb finds only much likelier ones, as probes do.
         if levels * len(climb.scores) < 1.6 * allowance:
-            climb.ascend(self.question, allowance, self.rng)
+            climb.ascend(self.problem, allowance, self.rng)
         if climb.arrived and not climb.lucky:
             self.atlas.note_estimate(climb.log_probability)
 
     def _probe(self) -> None:
-        question, climb = self.question, self.climb
+        problem, climb = self.problem, self.climb
         reach = math.sqrt(-2 * climb.log_probability) if climb.arrived else probes.FARTHEST_REACH
         allowance = max(_LADDER_SHARE * self.effort, min(130, 0.15 * self.effort))
-        self.scale, self.probed = probes.find_scale(question, reach, allowance, self.rng)
-        if 2 * question.dimension <= self._allowance(_AXIS_SHARE):
+        self.scale, self.probed = probes.find_scale(problem, reach, allowance, self.rng)
+        if 2 * problem.dimension <= self._allowance(_AXIS_SHARE):
             reach = reach + 2 if climb.arrived or not len(self.probed) else 3 * self.scale + 3
-            on_axes = probes.axis_hits(question, reach)
+            on_axes = probes.axis_hits(problem, reach)
             self.on_axes = self.atlas.add_axis_hits(on_axes, self._allowance(0.3))
         self.probed = np.vstack([self.probed, self._fresh_hits(0)])
 
@@ -213,7 +213,7 @@ class _Explorer:
     def _search(self, hits: Floats) -> int:
         # Some calls are left for a descent even if the search for a first hit took all the others.
         reserve = 0.0 if self.atlas.anchors else 0.08 * self.effort
-        reserve += min(self._end * self.effort - self.question.calls, 0)
+        reserve += min(self._end * self.effort - self.problem.calls, 0)
         hits = hits[np.argsort(lengths(hits))]
         found = self.atlas.search(hits, max(self._allowance(), reserve), self._should_pause)
         if self.atlas.has_ridge and (self._may_group or self._may_drift):
@@ -225,7 +225,7 @@ class _Explorer:
         self._list_groups(only_votes=True)
         self._may_list = False
         known = np.vstack([self._known_hits(), hits])
-        search = CutSetSearch(self.question, self._probe_hits, self.effort, self.rng)
+        search = CutSetSearch(self.problem, self._probe_hits, self.effort, self.rng)
         try:
             raise _Listed(search.list_all(known))
         except NotCorners:
@@ -246,7 +246,7 @@ class _Explorer:
     def _list_groups(self, only_votes: bool = False) -> None:
         if self._may_group:
             self._may_group = False
-            search = GroupSearch(self.question, self._probe_hits, self.effort, self.rng)
+            search = GroupSearch(self.problem, self._probe_hits, self.effort, self.rng)
             with suppress(NotGroups):
                 raise _Listed(search.list_all(self._known_hits(), only_votes=only_votes))
             self._lacks_groups = search.has_many and not only_votes
@@ -255,9 +255,9 @@ class _Explorer:
         may_drift, self._may_drift = self._may_drift, False
         if may_drift and not self.atlas.is_continuum:
             allowance = min(
-                CLIMB_SHARE * self.effort, _LATEST_END * self.effort - self.question.calls
+                CLIMB_SHARE * self.effort, _LATEST_END * self.effort - self.problem.calls
             )
-            self._drifted = drift(self.question, allowance, self.rng)
+            self._drifted = drift(self.problem, allowance, self.rng)
             if self._drifted is not None:
                 self.atlas.end_with(self.atlas.points[:0])
 
@@ -265,13 +265,13 @@ class _Explorer:
         return np.vstack([self.probed, self.on_axes, self.climb.hits[:: 2 * CHAIN_LENGTH]])
 
     def _probe_hits(self, count: int) -> Floats:
-        return probes.inflated_hits(self.question, self.scale, count, self.rng)
+        return probes.inflated_hits(self.problem, self.scale, count, self.rng)
 
     def _search_images(self) -> None:
         """Systems repeat their parts, so a hit's mirror image or rotation often lies in a mode."""
         known = np.vstack([self.atlas.points, self.climb.hits[-2:]])
-        count = int(min(self._allowance(_IMAGE_SHARE), 2 * self.question.dimension * len(known)))
-        images = self.atlas.unvisited(probes.image_hits(self.question, known, count, self.rng))
+        count = int(min(self._allowance(_IMAGE_SHARE), 2 * self.problem.dimension * len(known)))
+        images = self.atlas.unvisited(probes.image_hits(self.problem, known, count, self.rng))
         self.probed = np.vstack([self.probed, images])
         self._search(images)
 
@@ -295,19 +295,19 @@ class _Explorer:
             self.probed = np.vstack([self.probed, fresh])
             if not self._search(fresh):
                 # With no calls for another descent, finding nothing proves nothing.
-                cost = 2 * (self.question.dimension + SEARCH_CALLS)
+                cost = 2 * (self.problem.dimension + SEARCH_CALLS)
                 atlas.exhausted |= atlas.searched >= _MANY_MODES and self._allowance() < cost
                 return
 
 
 def _relax_strays(
-    question: Question, strays: Floats, allowance: float, rng: np.random.Generator
+    problem: StaticProblem, strays: Floats, allowance: float, rng: np.random.Generator
 ) -> Floats:
-    steps = min(24 if question.dimension <= LOW_DIMENSION else 80, int(allowance / 3))
+    steps = min(24 if problem.dimension <= LOW_DIMENSION else 80, int(allowance / 3))
     chains = min(len(strays), int(allowance // steps))
     if not chains:
-        return np.empty((0, 0, question.dimension))
+        return np.empty((0, 0, problem.dimension))
     # The nearer half, where the probability is, and the rest at random, for variety.
     order = np.argsort(lengths(strays))
     rng.shuffle(order[(chains + 1) // 2 :])
-    return relax(question, strays[order[:chains]], steps, rng)
+    return relax(problem, strays[order[:chains]], steps, rng)

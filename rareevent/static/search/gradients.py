@@ -7,7 +7,7 @@ coordinates. Such runs are found by halving, and a gradient without them is take
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.search.boundary import DIFFERENCE_STEP, unit_rows
 
 _LEAST_DIMENSION = 24  # for halving to pay
@@ -15,28 +15,28 @@ _EVENNESS = 3e-3  # the most that a run may vary, as a share of the whole gradie
 
 
 def gradient_normals(
-    question: Question, points: Floats, rng: np.random.Generator, step: float = DIFFERENCE_STEP
+    problem: StaticProblem, points: Floats, rng: np.random.Generator, step: float = DIFFERENCE_STEP
 ) -> Floats:
     """The unit gradient at each point, or zeros where the score is flat or not finite."""
-    centres = question.scores(points)
+    centres = problem.scores(points)
     slopes, unknown = np.zeros(points.shape), np.ones(points.shape, dtype=bool)
     with np.errstate(all="ignore"):
-        if question.dimension >= _LEAST_DIMENSION:
-            _fill_even_runs(question, points, centres, slopes, unknown, step, rng)
+        if problem.dimension >= _LEAST_DIMENSION:
+            _fill_even_runs(problem, points, centres, slopes, unknown, step, rng)
         owners, columns = np.nonzero(unknown)
-        for start in range(0, len(owners), question.chunk_rows):
+        for start in range(0, len(owners), problem.chunk_rows):
             chosen = (
-                owners[start : start + question.chunk_rows],
-                columns[start : start + question.chunk_rows],
+                owners[start : start + problem.chunk_rows],
+                columns[start : start + problem.chunk_rows],
             )
             moved = points[chosen[0]]
             moved[np.arange(len(moved)), chosen[1]] += step
-            slopes[chosen] = question.scores(moved) - centres[chosen[0]]
+            slopes[chosen] = problem.scores(moved) - centres[chosen[0]]
     return unit_rows(slopes)
 
 
 def _fill_even_runs(
-    question: Question,
+    problem: StaticProblem,
     points: Floats,
     centres: Floats,
     slopes: Floats,
@@ -51,7 +51,7 @@ def _fill_even_runs(
     def rises(owners: Ints, directions: Floats) -> Floats:
         sizes = np.linalg.norm(directions, axis=1)
         moved = points[owners] + step * directions / sizes[:, None]
-        return (question.scores(moved) - centres[owners]) * sizes
+        return (problem.scores(moved) - centres[owners]) * sizes
 
     owners = np.arange(count)
     starts, ends = np.zeros(count, dtype=np.int64), np.full(count, dimension)

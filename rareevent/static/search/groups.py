@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.search.boundary import BISECTION_CALLS, bisect, lengths
 from rareevent.static.search.probes import confirming_draws
 
@@ -34,14 +34,14 @@ class GroupSearch:
 
     def __init__(
         self,
-        question: Question,
+        problem: StaticProblem,
         probe: Callable[[int], Floats],
         effort: int,
         rng: np.random.Generator,
     ) -> None:
-        self._question, self._probe, self._effort, self._rng = question, probe, effort, rng
-        self._cost = question.dimension // 2 + 4 * BISECTION_CALLS  # about, for one group
-        self._groups = np.empty((0, question.dimension), dtype=bool)
+        self._problem, self._probe, self._effort, self._rng = problem, probe, effort, rng
+        self._cost = problem.dimension // 2 + 4 * BISECTION_CALLS  # about, for one group
+        self._groups = np.empty((0, problem.dimension), dtype=bool)
         self._misfires = 0
 
     @property
@@ -89,50 +89,50 @@ class GroupSearch:
 
     def _unexplained(self, hits: Floats, groups: Bools) -> Floats:
         """The hits that none of these groups makes alone, and those that hide behind one."""
-        question, is_own = self._question, self._groups.sum(axis=0) == 1
+        problem, is_own = self._problem, self._groups.sum(axis=0) == 1
         for group in groups:
             # A group that makes a hit has one of its largest coordinates.
             largest = np.argsort(-np.abs(hits), axis=1)[:, : 2 * group.sum() + 1]
             rows = np.flatnonzero(group[largest].any(axis=1))
             self._afford(3 * len(rows))
-            rows = rows[question.hits(hits[rows] * group)]
+            rows = rows[problem.hits(hits[rows] * group)]
             rest = hits[rows] * ~(group & is_own)
-            hidden = rest[question.hits(rest)]
+            hidden = rest[problem.hits(rest)]
             if (group & ~is_own).any():  # the shared inputs may suffice alone
-                hidden = hidden[~question.hits(hidden * group)]
+                hidden = hidden[~problem.hits(hidden * group)]
             hits = np.vstack([np.delete(hits, rows, axis=0), hidden])
         return hits
 
     def _add_group(self, hit: Floats) -> int:
         """Add the inputs that matter near this hit; return how many it needs, or 0 on failure."""
-        question = self._question
-        self._afford(3 * question.dimension + 2 * BISECTION_CALLS)
-        edge = bisect(question, 0 * hit[None], hit[None])[1][0]
+        problem = self._problem
+        self._afford(3 * problem.dimension + 2 * BISECTION_CALLS)
+        edge = bisect(problem, 0 * hit[None], hit[None])[1][0]
         needed = self._matters(edge, np.zeros(len(edge)), np.flatnonzero(edge))
         reduced = (edge * needed)[None]
-        if not question.hits(reduced)[0]:
+        if not problem.hits(reduced)[0]:
             self._misfires += 1
             if self._misfires > _MOST_MISFIRES + len(self._groups):
                 raise NotGroups
             return 0
-        short = bisect(question, 0 * reduced, reduced)[0][0]
+        short = bisect(problem, 0 * reduced, reduced)[0][0]
         nudged = self._nudges(1.0 if reduced.sum() > 0 else -1.0)
         group = needed | self._matters(short, nudged, np.flatnonzero(~needed))
-        if 2 * group.sum() > question.dimension:
+        if 2 * group.sum() > problem.dimension:
             raise NotGroups
         self._groups = np.vstack([self._groups[(self._groups & ~group).any(axis=1)], group])
         return int(needed.sum())
 
     def _matters(self, point: Floats, replacements: Floats, columns: Ints) -> Bools:
         """Which of ``columns`` change the score when they alone are replaced."""
-        question = self._question
-        score = question.scores(point[None])
+        problem = self._problem
+        score = problem.scores(point[None])
 
         def telling(blocks: list[Ints]) -> Ints:
             trials = np.tile(point, (len(blocks), 1))
             for trial, block in zip(trials, blocks, strict=True):
                 trial[block] = replacements[block]
-            same = np.isclose(question.scores(trials), score, rtol=1e-11, atol=0)
+            same = np.isclose(problem.scores(trials), score, rtol=1e-11, atol=0)
             return np.concatenate([columns[:0], *compress(blocks, ~same)])
 
         first, rest = np.split(self._rng.permutation(columns), [_FIRST_COLUMNS])
@@ -148,13 +148,13 @@ class GroupSearch:
 
     def _nudges(self, sign: float) -> Floats:
         """A value for each coordinate, far enough that a discrete input changes too."""
-        reach = np.full(self._question.dimension, _NUDGE)
-        for column, edges in self._question.step_edges.items():
+        reach = np.full(self._problem.dimension, _NUDGE)
+        for column, edges in self._problem.step_edges.items():
             ahead = sign * edges[np.isfinite(edges) & (sign * edges > 0)]
             reach[column] = max(ahead.min() + 0.01, _NUDGE) if len(ahead) else _NUDGE
         return sign * reach
 
     def _afford(self, calls: int) -> int:
-        if self._question.calls + calls + FITTING_CALLS * len(self._groups) > _END * self._effort:
+        if self._problem.calls + calls + FITTING_CALLS * len(self._groups) > _END * self._effort:
             raise NotGroups
         return calls

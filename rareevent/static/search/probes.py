@@ -4,7 +4,7 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.smc.draws import normal_points
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.search.boundary import unit_rows
 
 FARTHEST_REACH = 48.0  # in standard deviations
@@ -18,28 +18,30 @@ def confirming_draws(effort: int) -> int:
     return max(int(PROBE_SHARE * effort), 100)
 
 
-def inflated_hits(question: Question, scale: float, count: int, rng: np.random.Generator) -> Floats:
+def inflated_hits(
+    problem: StaticProblem, scale: float, count: int, rng: np.random.Generator
+) -> Floats:
     """The hits among draws with standard deviations around ``scale``.
 
     An eighth of the draws instead shift all inputs together, for events that need most of them.
     """
     scales = 1 + (scale - 1) * rng.uniform(0.6, 1.2, (count, 1))
-    points = normal_points(count, question.dimension, rng)
+    points = normal_points(count, problem.dimension, rng)
     together = count // 8
     points[together:] *= scales[together:]
     points[:together] += rng.standard_normal((together, 1)) * (scales[:together] - 1)
-    return points[question.hits(points)]
+    return points[problem.hits(points)]
 
 
 def find_scale(
-    question: Question, reach: float, allowance: float, rng: np.random.Generator
+    problem: StaticProblem, reach: float, allowance: float, rng: np.random.Generator
 ) -> tuple[float, Floats]:
     """The inflation at which hits come most readily, up to ``reach``, and the hits on the way."""
     scales = SCALES[: max(np.searchsorted(SCALES, reach), 1)]
     count = int(allowance / len(scales))
     found = []
     for scale in scales:
-        found.append(inflated_hits(question, scale, count, rng))
+        found.append(inflated_hits(problem, scale, count, rng))
         if len(found[-1]) >= _ENOUGH_HIT_RATE * count:
             break
     counts = np.array([len(hits) for hits in found])
@@ -48,29 +50,33 @@ def find_scale(
     return float(scales[best]), np.concatenate(found)
 
 
-def shell_hits(question: Question, radius: float, count: int, rng: np.random.Generator) -> Floats:
+def shell_hits(
+    problem: StaticProblem, radius: float, count: int, rng: np.random.Generator
+) -> Floats:
     """The hits among points about as far out as a known mode, where a small rival would matter."""
-    points = unit_rows(normal_points(count, question.dimension, rng))
+    points = unit_rows(normal_points(count, problem.dimension, rng))
     points *= rng.uniform(0.7 * radius, radius + 1.2, (count, 1))
-    return points[question.hits(points)]
+    return points[problem.hits(points)]
 
 
-def image_hits(question: Question, hits: Floats, count: int, rng: np.random.Generator) -> Floats:
+def image_hits(
+    problem: StaticProblem, hits: Floats, count: int, rng: np.random.Generator
+) -> Floats:
     """The hits among ``count`` points that are as likely as ``hits``: mirrored, or rotated."""
     chosen = hits[rng.integers(max(len(hits), 1), size=count)]
-    shifts = rng.integers(question.dimension, size=(count, 1))
+    shifts = rng.integers(problem.dimension, size=(count, 1))
     shifts[:3] = 0
-    columns = (np.arange(question.dimension) + shifts) % question.dimension
+    columns = (np.arange(problem.dimension) + shifts) % problem.dimension
     points = np.where(shifts, 1.0, -1.0) * np.take_along_axis(chosen, columns, axis=1)
-    return points[question.hits(points)]
+    return points[problem.hits(points)]
 
 
-def axis_hits(question: Question, reach: float) -> Floats:
+def axis_hits(problem: StaticProblem, reach: float) -> Floats:
     """The hits among points with one input at ``reach`` standard deviations, either way."""
     found = []
-    for start in range(0, question.dimension, question.chunk_rows):
-        rows = min(question.chunk_rows, question.dimension - start)
-        points = reach * np.eye(rows, question.dimension, k=start)
+    for start in range(0, problem.dimension, problem.chunk_rows):
+        rows = min(problem.chunk_rows, problem.dimension - start)
+        points = reach * np.eye(rows, problem.dimension, k=start)
         points = np.vstack([points, -points])
-        found.append(points[question.hits(points)])
+        found.append(points[problem.hits(points)])
     return np.concatenate(found)

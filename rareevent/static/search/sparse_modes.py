@@ -3,7 +3,7 @@
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 from rareevent.static.search.boundary import bisect
 
 _MOST_INPUTS = 10
@@ -16,10 +16,10 @@ def most_calls(dimension: int) -> int:
 
 
 def sparse_points(
-    question: Question, starts: Floats, rng: np.random.Generator
+    problem: StaticProblem, starts: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Bools]:
     """A design point for each start, and which starts led to one."""
-    columns, found = _needed_columns(question, starts)
+    columns, found = _needed_columns(problem, starts)
     points = np.zeros_like(starts)
     rows, turns = np.nonzero(columns >= 0)
     points[rows, columns[rows, turns]] = starts[rows, columns[rows, turns]]
@@ -27,17 +27,17 @@ def sparse_points(
         if len(rows := np.flatnonzero(found & (column >= 0))):
             trials = points[rows]
             trials[np.arange(len(rows)), column[rows]] = 0
-            points[rows] = bisect(question, trials, points[rows], 0.05, most=8)[1]
+            points[rows] = bisect(problem, trials, points[rows], 0.05, most=8)[1]
     found &= points.any(axis=1)
-    found[found] = others_are_idle(question, points[found], rng)
+    found[found] = others_are_idle(problem, points[found], rng)
     # In a true corner, no rise in the other coordinates makes up for a fall in the largest.
     rows = np.flatnonzero(found & (np.count_nonzero(points, axis=1) > 1))
-    largest = np.arange(question.dimension) == np.abs(points[rows]).argmax(axis=1)[:, None]
-    found[rows] = ~question.hits(points[rows] + np.sign(points[rows]) * np.where(largest, -0.3, 1))
+    largest = np.arange(problem.dimension) == np.abs(points[rows]).argmax(axis=1)[:, None]
+    found[rows] = ~problem.hits(points[rows] + np.sign(points[rows]) * np.where(largest, -0.3, 1))
     return points, found
 
 
-def _needed_columns(question: Question, starts: Floats) -> tuple[Ints, Bools]:
+def _needed_columns(problem: StaticProblem, starts: Floats) -> tuple[Ints, Bools]:
     """Coordinates that keep each start a hit with all others at zero, padded with -1.
 
     Halving finds how many of the largest coordinates it takes. The last of those is needed, and
@@ -53,7 +53,7 @@ def _needed_columns(question: Question, starts: Floats) -> tuple[Ints, Bools]:
         while len(rows := np.flatnonzero(enough - too_few > 1)):
             middle = np.where(too_few[rows] < 0, 0, (enough + too_few)[rows] // 2)
             kept = needed[rows] | (ranks[rows] < middle[:, None])
-            inside = question.hits(np.where(kept, starts[rows], 0.0))
+            inside = problem.hits(np.where(kept, starts[rows], 0.0))
             enough[rows[inside]], too_few[rows[~inside]] = middle[inside], middle[~inside]
         if turn == _MOST_INPUTS or not len(rows := np.flatnonzero(enough)):
             break
@@ -63,8 +63,8 @@ def _needed_columns(question: Question, starts: Floats) -> tuple[Ints, Bools]:
     return columns, (enough == 0) & ~needed.all(axis=1)
 
 
-def others_are_idle(question: Question, points: Floats, rng: np.random.Generator) -> Bools:
+def others_are_idle(problem: StaticProblem, points: Floats, rng: np.random.Generator) -> Bools:
     """Whether each hit stays one when its zero coordinates are given noise, either way."""
     noise = rng.standard_normal((_NOISE_PAIRS, *points.shape)) * (points == 0)
-    trials = (points + np.vstack([noise, -noise])).reshape(-1, question.dimension)
-    return np.logical_and.reduce(question.hits(trials).reshape(2 * _NOISE_PAIRS, -1))
+    trials = (points + np.vstack([noise, -noise])).reshape(-1, problem.dimension)
+    return np.logical_and.reduce(problem.hits(trials).reshape(2 * _NOISE_PAIRS, -1))

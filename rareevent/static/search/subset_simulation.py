@@ -8,7 +8,7 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats
 from rareevent.smc.levels import crank_nicolson, next_level
-from rareevent.static.problem import Question
+from rareevent.static.problem import StaticProblem
 
 CHAIN_LENGTH = 10  # also the factor by which each level is rarer than the last
 CLIMB_SHARE = 0.22  # of the effort
@@ -61,18 +61,18 @@ class Climb:
 
     def ascend(
         self,
-        question: Question,
+        problem: StaticProblem,
         allowance: float,
         rng: np.random.Generator,
         until: Callable[["Climb"], bool] | None = None,
     ) -> None:
         """Climb until the threshold, a plateau, or the end of ``allowance`` calls."""
-        size, limit = len(self.scores), question.calls + allowance
+        size, limit = len(self.scores), problem.calls + allowance
         flat_rounds = 0
-        while not (self.arrived or self.stalled) and question.calls + size <= limit:
-            level = _choose_level(self.scores, question.threshold)
+        while not (self.arrived or self.stalled) and problem.calls + size <= limit:
+            level = _choose_level(self.scores, problem.threshold)
             survivors = np.flatnonzero(self.scores >= level)
-            self.arrived = level >= question.threshold
+            self.arrived = level >= problem.threshold
             flat_rounds = flat_rounds + 1 if len(survivors) == size else 0
             self.stalled = flat_rounds > _PLATEAU_PATIENCE and not self.arrived
             if self.stalled:
@@ -84,18 +84,18 @@ class Climb:
             self.lucky |= len(survivors) <= _LUCKY_SURVIVORS
             self.levels.append(level)
             seeds = np.resize(rng.permutation(survivors), size // CHAIN_LENGTH)
-            self._regrow(question, self.points[seeds], self.scores[seeds], rng)
+            self._regrow(problem, self.points[seeds], self.scores[seeds], rng)
             if until is not None and until(self):
                 return
 
     def _regrow(
-        self, question: Question, points: Floats, scores: Floats, rng: np.random.Generator
+        self, problem: StaticProblem, points: Floats, scores: Floats, rng: np.random.Generator
     ) -> None:
         step_size = self.step_sizes[-1] if self.step_sizes else 0.6
         history = []
         for _ in range(CHAIN_LENGTH):
             points, scores, moved = move(
-                question, points, scores, self.levels[-1], step_size, rng, self.scale
+                problem, points, scores, self.levels[-1], step_size, rng, self.scale
             )
             # A thin event narrows tenfold at each level, and the steps have to keep up.
             gain = 0.8 if step_size > _THIN_STEP else 2.0
@@ -117,7 +117,7 @@ def _choose_level(scores: Floats, threshold: float) -> float:
 
 
 def move(
-    question: Question,
+    problem: StaticProblem,
     points: Floats,
     scores: Floats,
     level: float,
@@ -143,10 +143,10 @@ def move(
         rows = np.flatnonzero((kinds > 0.9) & (kinds <= 0.95))
         rolled = (np.arange(dimension) + rng.integers(1, dimension, (len(rows), 1))) % dimension
         proposals[rows] = points[rows[:, None], rolled]
-        rows = np.flatnonzero(kinds < (0.45 if question.is_staircase else 0.22))
+        rows = np.flatnonzero(kinds < (0.45 if problem.is_staircase else 0.22))
         redrawn = rng.random((len(rows), dimension)) < np.maximum(steps[rows] ** 2, 2 / dimension)
         proposals[rows] = np.where(redrawn, rng.normal(0, scale, redrawn.shape), points[rows])
-    proposed_scores = question.scores(proposals)
+    proposed_scores = problem.scores(proposals)
     moved = proposed_scores >= level
     return (
         np.where(moved[:, None], proposals, points),
@@ -155,12 +155,12 @@ def move(
     )
 
 
-def relax(question: Question, hits: Floats, steps: int, rng: np.random.Generator) -> Floats:
+def relax(problem: StaticProblem, hits: Floats, steps: int, rng: np.random.Generator) -> Floats:
     """Walk far-out hits towards the event's likely part: the later states, (states, chains, d)."""
-    step_sizes, scores = np.full(len(hits), 0.4), np.full(len(hits), question.threshold)
+    step_sizes, scores = np.full(len(hits), 0.4), np.full(len(hits), problem.threshold)
     history = []
     for _ in range(steps):
-        hits, scores, moved = move(question, hits, scores, question.threshold, step_sizes, rng)
+        hits, scores, moved = move(problem, hits, scores, problem.threshold, step_sizes, rng)
         step_sizes = np.minimum(step_sizes * np.exp(0.4 * (moved - 0.3)), 0.9)
         history.append(hits)
     return np.array(history[: -steps // 2 : -2])

@@ -11,7 +11,7 @@ from rareevent import lm
 from rareevent.lm.engine.network import PAD
 from rareevent.lm.means.comparison import horvitz_thompson
 from rareevent.lm.means.terms import collect_terms
-from rareevent.runtime.run import Run
+from rareevent.runtime.run import Run, RunOptions
 from rareevent.stats.status import Status
 from tests.lm.tiny_models import exact_mean, exact_values, tiny_checkpoint, tiny_model
 
@@ -39,7 +39,7 @@ OBSERVABLES = {
 def every_term(observable, proposal=None, weighting="prefix"):
     """The terms of every completion that can be drawn, and the chance of each."""
     completions, chances = lm.enumerate_completions(proposal or MODEL, "a", 4)
-    with Run("test", {}, rng=0) as run:
+    with Run("test", {}, RunOptions(0)) as run:
         options = {"weighting": weighting, "tokens": completions.tokens}
         terms = collect_terms(
             MODEL.start("a", 4), [observable], 4, len(chances), run, proposal, **options
@@ -229,7 +229,7 @@ def test_a_run_resumes_and_its_result_saves(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         lm.expectation(*question, checkpoint=tmp_path / "run", **options)
     resumed = lm.expectation(*question, checkpoint=tmp_path / "run", **options)
-    assert len(calls) == 5
+    assert len(calls) == 5 + 2  # the first and the last stored batch are repeated
     assert repr(resumed) == repr(lm.expectation(*question, **options))
     rareevent.save(resumed, tmp_path / "result")
     assert rareevent.load(tmp_path / "result")[1].summary() == resumed[1].summary()

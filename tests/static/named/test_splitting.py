@@ -158,7 +158,7 @@ def test_independent_splitting_reaches_forty_sigma_with_its_declared_work():
     samplers = rareevent.tail_samplers(stats.norm(), levels)
     run = rareevent.independent_splitting(first, levels, samplers, particles=10_000, costs=2, rng=0)
     assert abs(run.log_value + 804.608) < LARGEST_Z * run.relative_error
-    assert run.work == 2 * 200 * 10_000
+    assert run.work == 2 * (200 * 10_000 + 5)  # five calls record the signature
     assert run.log_value == pytest.approx(np.log(run.level_counts / 10_000).sum())
 
 

@@ -11,6 +11,7 @@ from numba import njit
 from torch.utils._pytree import tree_map_only
 
 from rareevent.arrays import Ints
+from rareevent.compiled import cached_njit
 from rareevent.lm.backends.cpu.logit_kernels import Singles, largest, vector_exp
 from rareevent.lm.backends.cpu.threads import split_rows
 from rareevent.lm.backends.cpu.vectors import add_multiple, dot, prefetch
@@ -89,7 +90,7 @@ def _attend_in_place(
     return torch.from_numpy(result.reshape(*query.shape[:3], -1))
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+@cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 def _attend(
     queries: Singles,
     key_slots: Ints,
@@ -145,7 +146,7 @@ def _address(array: Singles, row: int, head: int) -> np.int64:
     return np.int64(array.ctypes.data) + row * array.strides[0] + head * array.strides[1]
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+@cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 def _softmax(scores: Singles) -> None:
     top, total = largest(scores), np.float32(0)
     for index in range(len(scores)):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from rareevent.compiled import cached_njit
 from rareevent.lm.backends.cpu.logit_kernels import Singles, vector_exp
 from rareevent.lm.backends.cpu.products import PANEL, SUITS_THIS_CPU, PackedWeight, aligned_empty
 from rareevent.lm.backends.cpu.threads import kernels_use_all_threads, split_rows
@@ -111,7 +111,7 @@ def _gelu(inputs: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(result)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@cached_njit(nogil=True, error_model="numpy", fastmath={"contract"})
 def _tanh_gelu(values: Singles, result: Singles) -> None:
     for index in range(len(values)):
         value = values[index]
@@ -142,7 +142,7 @@ def _pays(weight_bytes: int) -> bool:
     return SUITS_THIS_CPU and kernels_use_all_threads() and weight_bytes <= _MOST_PACKED_BYTES
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _checksum(words: NDArray[np.uint32]) -> np.uint64:
     """Changes with any one weight, and when weights change places."""
     total = np.uint64(0)

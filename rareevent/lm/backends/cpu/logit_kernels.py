@@ -8,11 +8,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 
 Singles = NDArray[np.float32]
 Tables = NDArray[Any]
@@ -26,7 +27,7 @@ _NO_LOGIT = np.float32(-3e38)
 _LOG2_E = np.float32(math.log2(math.e))
 _ROUNDER = np.float32(1.5 * 2**23 + 127)
 # Sums may be reordered. Infinities must keep their meaning: an impossible token's logit is -inf.
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+_kernel = cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 
 @intrinsic
@@ -37,7 +38,7 @@ def _float_from_bits(_context: Any, _bits: Any) -> Any:
     return types.float32(types.int32), generate
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract"})
+@cached_njit(error_model="numpy", fastmath={"contract"})
 def _exp_in_range(exponent: np.float32) -> np.float32:
     """``exp`` of a number from -87 to 87, to float32 precision, in a form that vectorises."""
     # Adding 1.5 * 2**23 + 127 leaves the nearest integer, as a biased exponent, in the low bits.
@@ -51,7 +52,7 @@ def _exp_in_range(exponent: np.float32) -> np.float32:
     return series * _float_from_bits(np.int32(np.float32(shifted).view(np.int32) << 23))
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract"})
+@cached_njit(error_model="numpy", fastmath={"contract"})
 def vector_exp(exponent: np.float32) -> np.float32:
     """The same for any number up to 87; zero below -87."""
     result = _exp_in_range(exponent)
@@ -111,7 +112,7 @@ def summarise(logits: Singles, masses: Floats, log_normalizers: Floats, entropie
         entropies[row] = max(math.log(total) - mean_gap / total, 0.0)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _locate(weights: Floats, uniform: float) -> tuple[int, float]:
     """The entry in which ``uniform`` falls, and how far into it. Never one of weight zero."""
     total = 0.0
@@ -306,7 +307,7 @@ def power_sum(
         results[index] = total * math.exp(rounding)
 
 
-@njit(cache=True, fastmath=False)
+@cached_njit(fastmath=False)
 def _difference(value: np.float32, shift: np.float32) -> np.float32:
     """A subtraction that is not reordered, since logits may be large and close."""
     return value - shift

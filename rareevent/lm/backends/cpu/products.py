@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import binding, ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from rareevent.compiled import cached_njit
 from rareevent.lm.backends.cpu.logit_kernels import Singles
 from rareevent.lm.backends.cpu.threads import split_rows
 from rareevent.lm.backends.cpu.vectors import emit_prefetch, emit_spread
@@ -112,7 +113,7 @@ def _tile(_context: Any, arguments: Any, _height: Any) -> Any:
     return types.void(arguments, types.int64), generate
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _multiply(panels: Singles, firsts: Any, rows: Singles, bias: Singles, result: Singles) -> None:
     count, depth = rows.shape
     width, tiles = result.shape[1], -(-count // _TILE_ROWS)

@@ -6,7 +6,7 @@ from rareevent.lm.events.guided.axis import Axis
 from rareevent.lm.events.guided.goals import Goal
 from rareevent.lm.events.guided.pilot import Pilot
 from rareevent.lm.events.guided.probing import choose_moves
-from rareevent.lm.events.guided.problem import Question
+from rareevent.lm.events.guided.problem import GuidedProblem
 from rareevent.lm.events.guided.running import RunningScore
 from rareevent.lm.events.guided.stages import Stage
 from rareevent.lm.events.guided.survey import Survey
@@ -20,27 +20,27 @@ _SURVEY_PART, _SURVEY_SIZES = 0.03, (12, 256)
 class Campaign:
     """Takes the survey at once, then the pilot and the final stage on request."""
 
-    def __init__(self, question: Question, budget: int, run: Run, spent: int = 0) -> None:
-        self.question, self._run = question, run
-        self._passes = question.passes + question.adviser_passes
-        self.work = spent + self._passes * question.start.prompt_work
+    def __init__(self, problem: GuidedProblem, budget: int, run: Run, spent: int = 0) -> None:
+        self.problem, self._run = problem, run
+        self._passes = problem.passes + problem.adviser_passes
+        self.work = spent + self._passes * problem.start.prompt_work
         self._budget = budget
         if self._affordable() < 2:
             raise ValueError(
                 f"a budget of {budget:,} tokens cannot pay for the prompt and two completions; "
-                f"it must be at least {self.work + 2 * question.completion_work:,}"
+                f"it must be at least {self.work + 2 * problem.completion_work:,}"
             )
         count = self._affordable()
         self.can_learn = (
-            budget - self.work >= _FEWEST_FOR_ISLANDS * self._passes * question.max_tokens
+            budget - self.work >= _FEWEST_FOR_ISLANDS * self._passes * problem.max_tokens
         )
         if self.can_learn:
             count = int(np.clip(_SURVEY_PART * count, *_SURVEY_SIZES))
         self.survey = self._sample_plainly(count)
 
     def pilot(self, axis: Axis) -> Pilot:
-        question = self.question.timed(self.survey.tokens, self._run)
-        running = RunningScore.fit(question, axis, self.survey)
+        problem = self.problem.timed(self.survey.tokens, self._run)
+        running = RunningScore.fit(problem, axis, self.survey)
         moves, running = choose_moves(running, self.survey, self._budget)
         return Pilot(running, moves, self.survey, self._budget - self.work, self._run)
 
@@ -55,9 +55,9 @@ class Campaign:
         return self._sample_plainly(self._affordable())
 
     def _affordable(self) -> int:
-        return (self._budget - self.work) // self.question.completion_work
+        return (self._budget - self.work) // self.problem.completion_work
 
     def _sample_plainly(self, count: int) -> Survey:
-        survey = Survey.take(self.question, count, self._run)
+        survey = Survey.take(self.problem, count, self._run)
         self.work += survey.work
         return survey

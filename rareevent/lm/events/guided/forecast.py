@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.lm.events.guided.goals import Goal
 from rareevent.lm.events.guided.grid import Grid
 from rareevent.lm.events.guided.regimes import Regimes
@@ -44,7 +44,7 @@ class Forecast:
         anchor_count: int,
         rng: np.random.Generator,
     ) -> Self:
-        max_tokens = running.question.max_tokens
+        max_tokens = running.problem.max_tokens
         grid = Grid.covering(trace, goal.ends, running.additive and running.is_plain)
         drift = np.zeros(max_tokens + 1) if running.is_plain else _drift(trace, grid, max_tokens)
         places = grid.place(trace.running) - drift[trace.positions]
@@ -97,7 +97,7 @@ def _drift(trace: Trace, grid: Grid, max_tokens: int) -> Floats:
     return np.append(-np.cumsum(by_position[::-1])[::-1], 0.0)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _advance(
     starts: Ints,
     successors: Ints,
@@ -128,7 +128,7 @@ def _advance(
     return law
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _solve_backwards(
     starts: Ints,
     successors: Ints,
@@ -163,7 +163,7 @@ def _solve_backwards(
     return values
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _look_ahead(
     starts: Ints,
     successors: Ints,

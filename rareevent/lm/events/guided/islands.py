@@ -31,15 +31,15 @@ def run_islands(
 
     In each island the weights of the completions in any set sum, on average, to its probability.
     """
-    question = guide.running.question
+    problem = guide.running.problem
     ration = Ration(guide, allowance)
     island_size = max(ration.rows(0, 0) // island_count, 1)
-    prefixes = question.start.metered().repeat(island_count * island_size)
-    tracker = question.observable.value_tracker(prefixes, question.max_tokens)
+    prefixes = problem.start.metered().repeat(island_count * island_size)
+    tracker = problem.observable.value_tracker(prefixes, problem.max_tokens)
     recorder = _Recorder(guide) if record else None
     particles = _Particles(guide, ration, prefixes, tracker, recorder)
     hooks = [tracker, *particles.advisers, particles]
-    completions = decode(prefixes, question.max_tokens, rng, hooks)
+    completions = decode(prefixes, problem.max_tokens, rng, hooks)
     scores = tracker.finish(completions)[0]
     possible = np.isfinite(completions.token_log_probabilities).all(axis=1)
     output = {
@@ -57,12 +57,12 @@ class Ration:
     """How many particles may go on at each position, so that the last ones can still finish."""
 
     def __init__(self, guide: Guide, allowance: int) -> None:
-        question = guide.running.question
+        problem = guide.running.problem
         self._allowance = allowance
-        self._passes = question.passes + question.adviser_passes
-        self._most = 2 * question.batch_size
+        self._passes = problem.passes + problem.adviser_passes
+        self._most = 2 * problem.batch_size
         # The last token is free, unless a score's own model reads it a step late.
-        self._profile = guide.profile[: max(question.max_tokens - (question.passes == 1), 1)]
+        self._profile = guide.profile[: max(problem.max_tokens - (problem.passes == 1), 1)]
         self._to_come = np.cumsum(self._profile[::-1])[::-1]
 
     @staticmethod
@@ -92,7 +92,7 @@ class _Particles(Hook):
     ) -> None:
         self._guide, self._ration, self._tracker, self._recorder = guide, ration, tracker, recorder
         self._meter, count = prefixes.meter, len(prefixes)
-        self.advisers = [follow(prefixes) for follow in guide.running.question.advisers]
+        self.advisers = [follow(prefixes) for follow in guide.running.problem.advisers]
         self._own = guide.own_opinions
         self.roots = np.arange(count)
         self.log_weights = np.zeros(count)
@@ -150,7 +150,7 @@ class _Particles(Hook):
 
     def observe(self, step: Step, tokens: Ints) -> None:
         running, before = self._guide.running, self._running[step.rows]
-        if not running.question.observable.from_tokens:
+        if not running.problem.observable.from_tokens:
             so_far = self._tracker.running
             after = before if so_far is None else running.axis(so_far[step.rows])
         elif step.is_last:

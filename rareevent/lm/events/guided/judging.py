@@ -11,11 +11,11 @@ from rareevent.lm.events.guided.stages import Stage
 from rareevent.lm.events.guided.survey import Survey
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
+from rareevent.stats.trust import replicate_doubt
 from rareevent.stats.weights import LogWeights, log_mean_exp
 
 ScoreSet = Callable[[Floats], Bools]
 
-_FEWEST_EFFECTIVE_ISLANDS = 2.0
 # How far all stages together may lie above the final interval: unnoticed, and still believed.
 _NOTICED, _BELIEVED = math.log(1.3), math.log(10)
 _ADVICE = "Raise the budget, or pass a potential or a proposal model."
@@ -38,9 +38,8 @@ def judged(contains: ScoreSet, final: Stage, pilots: Sequence[Stage], survey: Su
     if estimate.scaled_value == 0:
         message = f"No final particle got there, so only the upper bound holds. {_ADVICE}"
         return estimate.unreliable(Status.NO_HIT, message, log_bounds=bounds)
-    if LogWeights(log_totals).effective_size < _FEWEST_EFFECTIVE_ISLANDS:
-        message = f"Nearly all of the estimate comes from one island. {_ADVICE}"
-        return estimate.unreliable(Status.COLLAPSED_ANCESTRY, message, log_bounds=bounds)
+    if doubt := replicate_doubt(LogWeights(log_totals).scaled, _ADVICE):
+        return estimate.unreliable(*doubt, log_bounds=bounds)
     if excess > _BELIEVED:
         message = f"Earlier, plainer samples found far more probability. {_ADVICE}"
         return estimate.unreliable(Status.ROUTES_DISAGREE, message, log_bounds=bounds)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.engine.token_classes import TokenClasses
@@ -133,7 +133,7 @@ def choose(weights: Floats, rng: np.random.Generator) -> Ints:
     return (reach > rng.random((len(weights), 1)) * reach[:, -1:]).argmax(axis=1)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _find_repeats(tokens: Ints) -> tuple[Ints, Ints]:
     """The kind of each slot (one slot stands for each distinct token), and the longest match."""
     rows, width = tokens.shape
@@ -158,7 +158,7 @@ def _find_repeats(tokens: Ints) -> tuple[Ints, Ints]:
     return kinds, matched
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _split_masses(
     class_masses: Floats, chances: Floats, classes: Ints, moves: Ints, alone: Bools, count: int
 ) -> tuple[Floats, Bools]:

@@ -50,7 +50,7 @@ class Pilot:
         self._guide = Guide(
             running=running,
             moves=moves,
-            unit=float(spread / np.sqrt(running.question.max_tokens)),
+            unit=float(spread / np.sqrt(running.problem.max_tokens)),
             shares=_with_advisers(_FIRST_SHARES, running),
             profile=_profile((survey.tokens != PAD).mean(axis=0)),
         )
@@ -61,8 +61,8 @@ class Pilot:
 
     def learn(self, goal: Goal, error: Callable[[Stage], float]) -> None:
         """Run rounds until ``error``, a round's relative error at the goal, is small enough."""
-        question = self._guide.running.question
-        least = 2 * question.max_tokens * (question.passes + question.adviser_passes)
+        problem = self._guide.running.problem
+        least = 2 * problem.max_tokens * (problem.passes + problem.adviser_passes)
         for part, good_enough in _ROUNDS:
             guide = self._fitted(goal, _LEARNING_SHARES) if self.stages else self._guide
             allowance = max(min(int(part * self._budget), _LARGEST_ROUND), least)
@@ -126,12 +126,12 @@ class Pilot:
             for batch in stage.batches:
                 visits += np.bincount(batch["moves"], minlength=len(visits))
         # A real model that is forced often writes nonsense, which teaches little.
-        small = guide.running.question.model.vocab_size <= SMALL_VOCABULARY
+        small = guide.running.problem.model.vocab_size <= SMALL_VOCABULARY
         return replace(guide, curiosity=0.3 if small else 0.06, novelty=1 / (1 + visits))
 
 
 def _with_advisers(shares: Sequence[float], running: RunningScore) -> Floats:
-    count = len(running.question.advisers)
+    count = len(running.problem.advisers)
     own = np.multiply(shares, 1 - _ADVISERS_SHARE * bool(count))
     return np.concatenate([own, np.full(count, _ADVISERS_SHARE / max(count, 1))])
 

@@ -24,12 +24,12 @@ _BUDGET_PER_COSTLY_PROBE = 50
 
 def choose_moves(running: RunningScore, survey: Survey, budget: int) -> tuple[Moves, RunningScore]:
     """The moves that suit a score, and its running score with each token's effect."""
-    question, model = running.question, running.question.model
+    problem, model = running.problem, running.problem.model
     small = model.vocab_size <= SMALL_VOCABULARY
-    if isinstance(question.observable, WatermarkScore):
-        colours = question.observable.watermark.classes
-        return given_moves(model, colours, colours(question.start).count), running
-    if not question.observable.from_tokens:
+    if isinstance(problem.observable, WatermarkScore):
+        colours = problem.observable.watermark.classes
+        return given_moves(model, colours, colours(problem.start).count), running
+    if not problem.observable.from_tokens:
         effects = np.log(survey.frequencies + 1e-12)
     elif small and running.stride == 1:
         return token_moves(model, repeats_matter=_repeats_matter(running, survey)), running
@@ -46,15 +46,15 @@ def _token_effects(running: RunningScore, survey: Survey, budget: int) -> Floats
 
     A costly score sees only the likeliest tokens, each on its own.
     """
-    question = running.question
-    ordinary = survey.tokens[(survey.tokens != PAD) & ~question.model.is_stop[survey.tokens]]
-    context = ordinary[: min(2 * _CONTEXT, question.max_tokens - 1)].tolist()
+    problem = running.problem
+    ordinary = survey.tokens[(survey.tokens != PAD) & ~problem.model.is_stop[survey.tokens]]
+    context = ordinary[: min(2 * _CONTEXT, problem.max_tokens - 1)].tolist()
     candidates = np.argsort(-survey.frequencies, kind="stable")
-    candidates = candidates[~question.model.is_stop[candidates]]
+    candidates = candidates[~problem.model.is_stop[candidates]]
     templates = [[*context, PAD], [*context[1:3], PAD, PAD, *context[_CONTEXT : _CONTEXT + 2]]]
-    if question.costly:
+    if problem.costly:
         candidates, templates = candidates[: budget // _BUDGET_PER_COSTLY_PROBE + 1], [[PAD]]
-    effects = np.zeros(question.model.vocab_size)
+    effects = np.zeros(problem.model.vocab_size)
     for template in map(np.array, templates):
         chunks = np.array_split(candidates, len(candidates) // _CHUNK + 1)
         scores = np.concatenate(

@@ -32,7 +32,7 @@ _SLOW_SECONDS = 2e-3  # far above any count or pattern, and far below a neural c
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class GuidedProblem:
     """A score of the completions of one prompt."""
 
     start: Prefixes

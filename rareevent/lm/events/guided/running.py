@@ -8,7 +8,7 @@ import numpy as np
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.network import PAD
 from rareevent.lm.events.guided.axis import Axis
-from rareevent.lm.events.guided.problem import Question
+from rareevent.lm.events.guided.problem import GuidedProblem
 from rareevent.lm.events.guided.survey import Survey
 from rareevent.lm.events.watermarks.score import WatermarkScore
 from rareevent.lm.observables.base import Batched
@@ -28,7 +28,7 @@ class RunningScore:
     and any other score is taken after filling up the prefix with one typical completion.
     """
 
-    question: Question
+    problem: GuidedProblem
     axis: Axis
     filler: Ints
     scales: Floats  # (max_tokens + 1,), by length
@@ -37,15 +37,15 @@ class RunningScore:
     effects: Floats | None = None  # stands in for the score between checks
 
     @classmethod
-    def fit(cls, question: Question, axis: Axis, survey: Survey) -> Self:
+    def fit(cls, problem: GuidedProblem, axis: Axis, survey: Survey) -> Self:
         """The form whose steps are most nearly decided by the tokens drawn."""
-        done = np.linspace(0, 1, question.max_tokens + 1)
-        plain = cls(question, axis, np.zeros(0, np.int64), np.ones(len(done)), 0 * done)
-        if not question.observable.from_tokens:
+        done = np.linspace(0, 1, problem.max_tokens + 1)
+        plain = cls(problem, axis, np.zeros(0, np.int64), np.ones(len(done)), 0 * done)
+        if not problem.observable.from_tokens:
             return plain
-        if isinstance(question.observable, WatermarkScore):
+        if isinstance(problem.observable, WatermarkScore):
             return replace(plain, scales=np.sqrt(done))  # the green count, less its mean
-        typical_step = axis(survey.scores).var() / question.max_tokens
+        typical_step = axis(survey.scores).var() / problem.max_tokens
         if plain.unexplained(survey, by_repeat=False) <= 0.1 * typical_step:
             return plain
         plain = replace(plain, additive=False)
@@ -54,8 +54,8 @@ class RunningScore:
         # The plain prefix is preferred, as it is cheapest.
         best, least = plain, 0.7 * plain.unexplained(survey)
         forms = [replace(plain, scales=done**power) for power in (0.5, 1)]
-        if not question.costly:
-            forms += [replace(plain, filler=row) for row in _typical_rows(question, survey)]
+        if not problem.costly:
+            forms += [replace(plain, filler=row) for row in _typical_rows(problem, survey)]
         for form in forms:
             if (loss := form.unexplained(survey)) < least:
                 best, least = form, loss
@@ -63,7 +63,7 @@ class RunningScore:
 
     @property
     def stride(self) -> int:
-        return -(-self.question.max_tokens // (_COSTLY_CHECKS if self.question.costly else _CHECKS))
+        return -(-self.problem.max_tokens // (_COSTLY_CHECKS if self.problem.costly else _CHECKS))
 
     @property
     def is_plain(self) -> bool:
@@ -71,7 +71,7 @@ class RunningScore:
         return not len(self.filler) and self.scales[0] == 1
 
     def initial(self) -> float:
-        if not self.question.observable.from_tokens:
+        if not self.problem.observable.from_tokens:
             return float(self.axis(0.0))
         return float(np.nan_to_num(self.of(np.zeros((1, 0), np.int64))[0], nan=self.offsets[0]))
 
@@ -80,27 +80,27 @@ class RunningScore:
         length = tokens.shape[1]
         if self.scales[length] == 0:
             return np.full(len(tokens), self.offsets[length])
-        filler = self.filler[: self.question.max_tokens - length]
+        filler = self.filler[: self.problem.max_tokens - length]
         filled = np.hstack([tokens, np.broadcast_to(filler, (len(tokens), len(filler)))])
         return self.scales[length] * self.if_ended(filled) + self.offsets[length]
 
     def if_ended(self, tokens: Ints) -> Floats:
-        return self.axis(self.question.probe(tokens))
+        return self.axis(self.problem.probe(tokens))
 
     def if_stopped(self, tokens: Ints, running: Floats) -> Floats:
         """The score if a stop token came next; NaN where that is not cheaply known."""
-        question = self.question
-        if question.costly or not question.observable.from_tokens or not len(tokens):
+        problem = self.problem
+        if problem.costly or not problem.observable.from_tokens or not len(tokens):
             return np.full(len(tokens), np.nan)
-        if self.is_plain and self.stride == 1 and isinstance(question.observable, Batched):
+        if self.is_plain and self.stride == 1 and isinstance(problem.observable, Batched):
             return running
-        stops = np.full(len(tokens), question.model.stop_tokens[0])
+        stops = np.full(len(tokens), problem.model.stop_tokens[0])
         return self.if_ended(np.column_stack([tokens, stops]))
 
     def after(self, tokens: Ints, before: Floats) -> Floats:
         """For prefixes of one length, some of which may just have stopped."""
         running = before + (0.0 if self.effects is None else self.effects[tokens[:, -1]])
-        stopped = self.question.model.is_stop[tokens[:, -1]]
+        stopped = self.problem.model.is_stop[tokens[:, -1]]
         scored = np.full(len(tokens), np.nan)
         if stopped.any():
             scored[stopped] = self.if_ended(tokens[stopped])
@@ -111,7 +111,7 @@ class RunningScore:
     def along(self, tokens: Ints, lengths: Ints) -> Floats:
         """(rows, lengths) for padded completions; NaN from their stop on."""
         paths = np.full((len(tokens), len(lengths)), np.nan)
-        going = (tokens != PAD) & ~self.question.model.is_stop[tokens]
+        going = (tokens != PAD) & ~self.problem.model.is_stop[tokens]
         for column, length in enumerate(lengths):
             if (rows := going[:, :length].all(axis=1)).any():
                 paths[rows, column] = self.of(tokens[rows, :length])
@@ -119,8 +119,8 @@ class RunningScore:
 
     def unexplained(self, survey: Survey, *, by_repeat: bool = True) -> float:
         """The variance of a step given its token, and whether that has occurred before."""
-        tokens, length = survey.tokens[:_TRIAL_ROWS], self.question.max_tokens
-        span = self.stride if self.question.costly else 1
+        tokens, length = survey.tokens[:_TRIAL_ROWS], self.problem.max_tokens
+        span = self.stride if self.problem.costly else 1
         begins = np.arange(0, length, span)
         begins = begins[:: -(len(begins) // _TRIAL_STEPS + 1)]
         lengths = np.union1d(begins, np.minimum(begins + span, length))
@@ -141,7 +141,7 @@ class RunningScore:
 
     def _accumulates(self, survey: Survey) -> bool:
         """Whether the score of a growing prefix moves one way only."""
-        lengths = np.arange(0, self.question.max_tokens, self.stride)[:_TRIAL_STEPS]
+        lengths = np.arange(0, self.problem.max_tokens, self.stride)[:_TRIAL_STEPS]
         steps = np.diff(self.along(survey.tokens[: _TRIAL_ROWS // 2], lengths), axis=1)
         rises, falls = np.nansum(steps.clip(min=0)), -np.nansum(steps.clip(max=0))
         return bool(min(rises, falls) < 0.02 * max(rises, falls))
@@ -149,7 +149,7 @@ class RunningScore:
     def _centred(self, survey: Survey) -> Self:
         """With no drift, which would otherwise hold whatever the filler adds at each length."""
         tokens, finals = survey.tokens[:_TRIAL_ROWS], self.axis(survey.scores[:_TRIAL_ROWS])
-        checks = np.arange(0, self.question.max_tokens, self.stride)
+        checks = np.arange(0, self.problem.max_tokens, self.stride)
         shortfalls = _means(finals[:, None] - self.along(tokens, checks))
         lengths = np.arange(len(self.offsets))
         return replace(self, offsets=np.interp(lengths, [*checks, lengths[-1]], [*shortfalls, 0]))
@@ -160,9 +160,9 @@ def _means(table: Floats) -> Floats:
     return np.nansum(table, axis=0) / np.maximum((~np.isnan(table)).sum(axis=0), 1)
 
 
-def _typical_rows(question: Question, survey: Survey) -> Ints:
+def _typical_rows(problem: GuidedProblem, survey: Survey) -> Ints:
     """Completions of full length whose scores are nearest the median."""
     last = survey.tokens[:, -1]
-    full = np.flatnonzero((last != PAD) & ~question.model.is_stop[last])
+    full = np.flatnonzero((last != PAD) & ~problem.model.is_stop[last])
     by_score = full[np.argsort(survey.scores[full], kind="stable")]
     return survey.tokens[by_score[max((len(full) - _FILLERS) // 2, 0) :][:_FILLERS]]

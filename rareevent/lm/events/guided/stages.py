@@ -32,7 +32,7 @@ class Stage:
     @classmethod
     def run(cls, guide: Guide, allowance: int, run: Run, *, record: bool = False) -> Self:
         rows = allowance / Ration.row_cost(guide)
-        batch_count = math.ceil(rows / (1.5 * guide.running.question.batch_size))
+        batch_count = math.ceil(rows / (1.5 * guide.running.problem.batch_size))
         per_batch = math.ceil(_ISLANDS / batch_count)
         share = allowance // batch_count
         per_batch = min(per_batch, Ration(guide, share).rows(0, 0))

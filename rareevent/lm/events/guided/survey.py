@@ -7,7 +7,7 @@ import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.decoding import Hook, Step, decode
-from rareevent.lm.events.guided.problem import Question
+from rareevent.lm.events.guided.problem import GuidedProblem
 from rareevent.runtime.run import Run
 
 _WATCHED_ROWS = 16
@@ -24,9 +24,9 @@ class Survey:
     work: int
 
     @classmethod
-    def take(cls, question: Question, count: int, run: Run) -> Self:
-        sizes = map(len, np.array_split(range(count), -(-count // question.batch_size)))
-        tasks = [(question, size, run.generator(), not index) for index, size in enumerate(sizes)]
+    def take(cls, problem: GuidedProblem, count: int, run: Run) -> Self:
+        sizes = map(len, np.array_split(range(count), -(-count // problem.batch_size)))
+        tasks = [(problem, size, run.generator(), not index) for index, size in enumerate(sizes)]
         parts = run.map(_complete, tasks, work=lambda part: int(part["work"]))
         return cls(
             tokens=np.concatenate([part["tokens"] for part in parts]),
@@ -48,13 +48,13 @@ class _Frequencies(Hook):
 
 
 def _complete(
-    question: Question, count: int, rng: np.random.Generator, watch: bool
+    problem: GuidedProblem, count: int, rng: np.random.Generator, watch: bool
 ) -> dict[str, Any]:
-    prefixes = question.start.metered().repeat(count)
-    tracker = question.observable.value_tracker(prefixes, question.max_tokens)
-    frequencies = _Frequencies(question.max_tokens)
+    prefixes = problem.start.metered().repeat(count)
+    tracker = problem.observable.value_tracker(prefixes, problem.max_tokens)
+    frequencies = _Frequencies(problem.max_tokens)
     hooks = [tracker, frequencies] if watch else [tracker]
-    completions = decode(prefixes, question.max_tokens, rng, hooks)
+    completions = decode(prefixes, problem.max_tokens, rng, hooks)
     return {
         "tokens": completions.tokens,
         "scores": tracker.finish(completions)[0],

@@ -25,7 +25,7 @@ def tail_probability(campaign: Campaign, tail: Tail, run: Run) -> TailEstimate:
     if not campaign.can_learn:
         return _result(campaign, tail, plain_estimate(tail, campaign.survey), campaign.survey, run)
     # Advice is about the event itself, and would mislead a search for its opposite.
-    if tail(campaign.survey.scores).mean() <= (0.9 if campaign.question.advisers else 0.5):
+    if tail(campaign.survey.scores).mean() <= (0.9 if campaign.problem.advisers else 0.5):
         return _rarer_side(campaign, tail, run)
     return _through_opposite(_rarer_side(campaign, tail.opposite(), run))
 
@@ -63,7 +63,7 @@ def _result(
     guided = isinstance(final, Stage)
     log_weights = final.log_weights[hits] if isinstance(final, Stage) else np.zeros(hits.sum())
     examples = draw_examples(
-        campaign.question.start,
+        campaign.problem.start,
         final.tokens[hits],
         final.scores[hits],
         log_weights,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.lm.events.path_sampling.chains import Question
+from rareevent.lm.events.path_sampling.chains import PathProblem
 from rareevent.lm.events.path_sampling.logistic import LogisticPotential
 from rareevent.lm.events.path_sampling.mixture import BinMasses, MixturePotential
 from rareevent.lm.events.path_sampling.pooling import Pool
@@ -27,11 +27,11 @@ _TRAINING_SAMPLES = 6_000
 class Contest:
     """Estimates of each bin from each distinct completion, cross-fitted by whole chains."""
 
-    def __init__(self, question: Question, pool: Pool, edges: Floats) -> None:
+    def __init__(self, problem: PathProblem, pool: Pool, edges: Floats) -> None:
         samples, size = pool.samples, len(pool.samples.scores)
         assert samples.tree is not None
-        growths = Growths.of(question.start.model)
-        scorer = PathScorer(samples.tree, growths, samples.scores, edges, question.max_tokens)
+        growths = Growths.of(problem.start.model)
+        scorer = PathScorer(samples.tree, growths, samples.scores, edges, problem.max_tokens)
         self._pool, self._scorer = pool, scorer
         self._sample_weights = np.exp(pool.reweighting.log_weights())
         self._weights = np.bincount(pool.completions, self._sample_weights, size)

@@ -26,7 +26,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Question:
+class PathProblem:
     """What is sampled and scored."""
 
     start: Prefixes
@@ -40,10 +40,10 @@ class Question:
         cls, model: Model, prompt: Prompts, observable: ObservableLike, max_tokens: int
     ) -> Self:
         check_model("the model", model)
-        question = cls(model.start(prompt, max_tokens), as_observable(observable), int(max_tokens))
-        if len(question.start) > 1 or question.observable.labels is not None:
+        problem = cls(model.start(prompt, max_tokens), as_observable(observable), int(max_tokens))
+        if len(problem.start) > 1 or problem.observable.labels is not None:
             raise ValueError("give one prompt, and an observable that is one number")
-        return question
+        return problem
 
     @property
     def prompt_work(self) -> int:
@@ -93,7 +93,7 @@ class Question:
 
 
 def run_stretch(
-    question: Question,
+    problem: PathProblem,
     tokens: Ints,
     tilt: float,
     cuts: Ints,
@@ -105,7 +105,7 @@ def run_stretch(
     The result has the ``scores`` of the distinct states, and ``states`` (1 + moves, chains),
     which indexes them. Its ``tokens`` are where the chains ended.
     """
-    chains = _Chains(question, tokens, record_masses, rng)
+    chains = _Chains(problem, tokens, record_masses, rng)
     states = [chains.states.copy()]
     for cut in cuts.tolist():
         chains.move(cut, tilt)
@@ -140,16 +140,16 @@ class _Replay(Forced):
 
 class _Chains:
     def __init__(
-        self, question: Question, tokens: Ints, record_masses: bool, rng: np.random.Generator
+        self, problem: PathProblem, tokens: Ints, record_masses: bool, rng: np.random.Generator
     ) -> None:
-        self._question, self._rng = question, rng
+        self._problem, self._rng = problem, rng
         everyone = np.arange(len(tokens))
-        self.tree = TreeBuilder(len(tokens), question.max_tokens) if record_masses else None
-        empty = question.start.metered().repeat(len(tokens))
+        self.tree = TreeBuilder(len(tokens), problem.max_tokens) if record_masses else None
+        empty = problem.start.metered().repeat(len(tokens))
         recorders = self._recorders(empty)
-        self._terms = np.zeros((len(tokens), question.max_tokens))
+        self._terms = np.zeros((len(tokens), problem.max_tokens))
         hooks = [_Replay(tokens), *recorders]
-        first, self._scores = question.complete(empty, rng, hooks, self._terms)
+        first, self._scores = problem.complete(empty, rng, hooks, self._terms)
         assert first.prefixes is not None
         self.prefixes, self.tokens = first.prefixes, first.tokens
         self.states, self.visited, self.proposed = everyone, [self._scores.copy()], 0
@@ -157,17 +157,17 @@ class _Chains:
             self.tree.add(recorders[0], everyone, everyone >= 0, first.lengths)
 
     def move(self, cut: int, tilt: float) -> None:
-        question = self._question
+        problem = self._problem
         live = np.flatnonzero(self.prefixes.lengths > cut)
         if not len(live):
             return
-        kept = 0 if question.rereads else cut
+        kept = 0 if problem.rereads else cut
         prefixes = self.prefixes.select(live).truncate(kept)
         recorders = self._recorders(prefixes)
         hooks = [_Replay(self.tokens[live, :cut]), *recorders]
-        terms = np.where(np.arange(question.max_tokens) < kept, self._terms[live], 0.0)
-        proposal, scores = question.complete(prefixes, self._rng, hooks, terms)
-        change = scores.clip(*question.limits) - self._scores[live].clip(*question.limits)
+        terms = np.where(np.arange(problem.max_tokens) < kept, self._terms[live], 0.0)
+        proposal, scores = problem.complete(prefixes, self._rng, hooks, terms)
+        change = scores.clip(*problem.limits) - self._scores[live].clip(*problem.limits)
         accepted = self._rng.standard_exponential(len(live)) >= -tilt * change
         if self.tree is not None:
             self.tree.add(recorders[0], live, accepted, proposal.lengths)

@@ -7,25 +7,25 @@ from scipy import special
 
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.decoding import Hook, Step
-from rareevent.lm.events.path_sampling.chains import Arrays, Question
+from rareevent.lm.events.path_sampling.chains import Arrays, PathProblem
 from rareevent.stats.estimate import Estimate
 
 _FALSE_ALARM = 1e-3
 
 
-def take_detours(question: Question, count: int, rng: np.random.Generator) -> Arrays:
+def take_detours(problem: PathProblem, count: int, rng: np.random.Generator) -> Arrays:
     """Completions with one token, at a uniform position, drawn uniformly from the vocabulary.
 
     Their ``log_weights`` are at most the log importance weights.
     """
-    prefixes = question.start.metered().repeat(count)
-    detour = _Detour(rng.integers(question.max_tokens, size=count))
-    drawn, scores = question.complete(prefixes, rng, [detour])
+    prefixes = problem.start.metered().repeat(count)
+    detour = _Detour(rng.integers(problem.max_tokens, size=count))
+    drawn, scores = problem.complete(prefixes, rng, [detour])
     # A detour at a position multiplies a completion's chance by 1 / (vocabulary * probability),
     # plus at most 1 for the times that it picked an impossible token and gave way to the model.
     boosts = -drawn.token_log_probabilities - math.log(drawn.model.vocab_size)
     boosts = np.logaddexp(np.where(drawn.tokens >= 0, boosts, -np.inf), 0.0)
-    log_weights = math.log(question.max_tokens) - special.logsumexp(boosts, axis=1)
+    log_weights = math.log(problem.max_tokens) - special.logsumexp(boosts, axis=1)
     return {"scores": scores, "log_weights": log_weights, "work": np.array(prefixes.meter.tokens)}
 
 

@@ -11,12 +11,12 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.prompts import Prompts
 from rareevent.lm.events.path_sampling.candidates import CANDIDATES, Contest
-from rareevent.lm.events.path_sampling.chains import Question
+from rareevent.lm.events.path_sampling.chains import PathProblem
 from rareevent.lm.events.path_sampling.pooling import Pool, judge_cells
 from rareevent.lm.events.path_sampling.samples import sample_paths
 from rareevent.lm.observables.base import ObservableLike
 from rareevent.lm.observables.readability import ARI
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.chain_diagnostics import ChainDiagnostics
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import Histogram, bin_index, check_edges
@@ -24,7 +24,7 @@ from rareevent.stats.status import Status
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PathHistogram(Histogram):
+class PathHistogram(Histogram, tag="PathHistogram"):
     """A histogram from path sampling. Tilt 0, the first, stands for the direct samples."""
 
     tilts: Floats
@@ -93,9 +93,9 @@ def path_sampling(
     Dorman et al. (arXiv 2602.06791), with the potentials of "Estimating Great Expectations under
     Autoregressive Language Models with Potentials" (arXiv 2610.11399).
     """
-    question = Question.checked(model, prompt, observable, max_tokens)
+    problem = PathProblem.checked(model, prompt, observable, max_tokens)
     budget = as_count("budget", budget)
-    edges, names = check_edges(bins), _check_potentials(potentials, question)
+    edges, names = check_edges(bins), _check_potentials(potentials, problem)
     if tilts is not None:
         tilts = np.unique([as_number("each tilt", tilt) for tilt in np.ravel(tilts)])
         if not np.isfinite(tilts).all():
@@ -109,9 +109,9 @@ def path_sampling(
     settings = {
         "model": model,
         "prompt": prompt,
-        "observable": question.observable,
+        "observable": problem.observable,
         "bins": edges,
-        "max_tokens": question.max_tokens,
+        "max_tokens": problem.max_tokens,
         "budget": budget,
         "tilts": tilts,
         "chains": chains,
@@ -123,15 +123,12 @@ def path_sampling(
     with Run(
         "lm.path_sampling",
         settings,
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=budget,
         unit="tokens",
     ) as run:
         samples = sample_paths(
-            question,
+            problem,
             edges,
             budget,
             run,
@@ -141,12 +138,12 @@ def path_sampling(
             record_masses=bool(names),
         )
         pool = Pool.build(samples)
-        result = _analyse(question, pool, edges, names, folds, bootstrap, run.generator())
+        result = _analyse(problem, pool, edges, names, folds, bootstrap, run.generator())
     return replace(result, provenance=run.provenance)
 
 
 def _analyse(
-    question: Question,
+    problem: PathProblem,
     pool: Pool,
     edges: Floats,
     potentials: Sequence[str],
@@ -166,7 +163,7 @@ def _analyse(
     chosen: tuple[str, ...] = ()
     ratios = {}
     if potentials:
-        contest = Contest(question, pool, edges)
+        contest = Contest(problem, pool, edges)
         selection = contest.run(potentials, folds)
         cells = list(map(_improved, cells, averages(selection.values, pool.completions, bootstrap)))
         everything = np.ones(len(samples.scores), dtype=bool)
@@ -209,8 +206,8 @@ def _improved(plain: Estimate, with_potential: Estimate) -> Estimate:
     return with_potential if with_potential.reliable else plain
 
 
-def _check_potentials(potentials: Sequence[str] | None, question: Question) -> tuple[str, ...]:
-    readability = isinstance(question.observable, ARI)
+def _check_potentials(potentials: Sequence[str] | None, problem: PathProblem) -> tuple[str, ...]:
+    readability = isinstance(problem.observable, ARI)
     if potentials is None:
         return CANDIDATES if readability else ()
     names = (potentials,) if isinstance(potentials, str) else tuple(potentials)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.lm.events.path_sampling.chains import Arrays, Question, run_stretch
+from rareevent.lm.events.path_sampling.chains import Arrays, PathProblem, run_stretch
 from rareevent.runtime.run import Run
 from rareevent.stats.chain_diagnostics import SHORTEST_CHAIN, diagnose_chains
 from rareevent.stats.weights import LogWeights
@@ -52,12 +52,12 @@ class Ladder:
     """One set of chains, and the rungs that it has climbed."""
 
     def __init__(
-        self, question: Question, chains: int, allowance: float, record_masses: bool, run: Run
+        self, problem: PathProblem, chains: int, allowance: float, record_masses: bool, run: Run
     ) -> None:
-        self._question, self._record_masses, self._run = question, record_masses, run
+        self._problem, self._record_masses, self._run = problem, record_masses, run
         self._tokens: Ints = np.empty((chains, 0), dtype=np.int64)
-        self._move_cost = chains * question.cost((question.max_tokens - 1) / 2)
-        self._restart_cost = chains * question.cost(0)
+        self._move_cost = chains * problem.cost((problem.max_tokens - 1) / 2)
+        self._restart_cost = chains * problem.cost(0)
         self.remaining = allowance
         self.rungs: list[Rung] = []
         self.work = 0
@@ -73,7 +73,7 @@ class Ladder:
         Each rung gets what the last one's autocorrelation calls for, and more while it has not
         converged. What is left goes to the highest.
         """
-        tilt, heights = 0.0, sign * direct_scores.clip(*self._question.limits)
+        tilt, heights = 0.0, sign * direct_scores.clip(*self._problem.limits)
         levels = np.nextafter(edges, -np.inf) if sign > 0 else -edges[::-1]
         rare = levels[levels >= np.quantile(heights, 1 - ENOUGH_DIRECT_HITS / len(heights))]
         needed = min(_FIRST_RUNG_MOVES * self._move_cost, self.remaining)
@@ -95,7 +95,7 @@ class Ladder:
         self._extend(self.rungs[-1], self.remaining)
 
     def _tilted_scores(self, rung: Rung) -> Floats:
-        return rung.scores.clip(*self._question.limits)
+        return rung.scores.clip(*self._problem.limits)
 
     def _climb(self, tilt: float, allowance: float) -> Rung:
         rung, before = Rung(tilt), self.remaining
@@ -108,15 +108,15 @@ class Ladder:
         """Run stretches of moves that fit the allowance. False if it is too small for any."""
         floor, before = self.remaining - allowance, len(rung.stretches)
         while True:
-            cuts = self._run.generator().integers(self._question.max_tokens, size=_LONGEST_STRETCH)
-            costs = len(self._tokens) * np.cumsum(self._question.cost(cuts)) + self._restart_cost
+            cuts = self._run.generator().integers(self._problem.max_tokens, size=_LONGEST_STRETCH)
+            costs = len(self._tokens) * np.cumsum(self._problem.cost(cuts)) + self._restart_cost
             cuts = cuts[costs <= self.remaining - floor]
             if len(cuts) < (2 * SHORTEST_CHAIN if rung.stretches else 1):
                 return len(rung.stretches) > before
             batches = np.array_split(self._tokens, -(-len(self._tokens) // _CHAINS_IN_A_TASK))
             keep_masses = record and self._record_masses
             tasks = [
-                (self._question, batch, rung.tilt, cuts, keep_masses, self._run.generator())
+                (self._problem, batch, rung.tilt, cuts, keep_masses, self._run.generator())
                 for batch in batches
             ]
             outputs = self._run.map(run_stretch, tasks, work=lambda output: int(output["work"]))

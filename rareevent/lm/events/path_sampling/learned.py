@@ -12,7 +12,7 @@ from rareevent.lm.engine.decoding import Step
 from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.prompts import Prompts
 from rareevent.lm.engine.token_classes import TokenClasses
-from rareevent.lm.events.path_sampling.chains import Question
+from rareevent.lm.events.path_sampling.chains import PathProblem
 from rareevent.lm.events.path_sampling.logistic import LogisticPotential
 from rareevent.lm.events.path_sampling.samples import draw_directly
 from rareevent.lm.events.path_sampling.scoring import PathScorer
@@ -20,7 +20,7 @@ from rareevent.lm.events.path_sampling.tree import PathTree
 from rareevent.lm.observables.base import Observable, ObservableLike
 from rareevent.lm.observables.potentials import Potential
 from rareevent.lm.observables.text_counts import Growths
-from rareevent.runtime.run import Run, Seed
+from rareevent.runtime.run import Run, RunOptions, Seed
 from rareevent.stats.histogram import bin_index
 
 _BINS = 8
@@ -50,21 +50,23 @@ class LearnedPotential(Potential):
         rng: Seed = None,
     ) -> Self:
         """Fit on fresh completions, which are apart from any estimate's even under one seed."""
-        question = Question.checked(model, prompt, observable, max_tokens)
-        if not question.observable.from_tokens:
-            raise ValueError(f"{question.observable.name} has its own potential; learn none for it")
-        allowance = as_count("samples", samples, at_least=20) * question.cost(0)
-        with Run("lm.LearnedPotential", {}, rng=np.random.default_rng(rng).spawn(1)[0]) as run:
-            outputs = draw_directly(question, allowance, True, run)
+        problem = PathProblem.checked(model, prompt, observable, max_tokens)
+        if not problem.observable.from_tokens:
+            raise ValueError(f"{problem.observable.name} has its own potential; learn none for it")
+        allowance = as_count("samples", samples, at_least=20) * problem.cost(0)
+        with Run(
+            "lm.LearnedPotential", {}, RunOptions(np.random.default_rng(rng).spawn(1)[0])
+        ) as run:
+            outputs = draw_directly(problem, allowance, True, run)
         scores = np.concatenate([output["scores"] for output in outputs])
         edges = np.unique(np.quantile(scores, np.arange(1, _BINS) / _BINS, method="lower"))
         edges = np.nextafter(edges, np.inf)  # so that a rare value parts from a common lower one
         tree, growths = PathTree.join(outputs), Growths.of(model)
-        scorer = PathScorer(tree, growths, scores, edges, question.max_tokens)
+        scorer = PathScorer(tree, growths, scores, edges, problem.max_tokens)
         training = scorer.training(np.arange(len(scores)), np.ones(len(scores)))
         cells, size = bin_index(scores, edges), len(edges) + 1
         means = np.bincount(cells, scores, size) / np.bincount(cells, minlength=size).clip(1)
-        work = question.prompt_work + sum(int(output["work"]) for output in outputs)
+        work = problem.prompt_work + sum(int(output["work"]) for output in outputs)
         return cls(LogisticPotential.fit(training), means, work)
 
     def values(self, prefixes: Completions, observable: Observable) -> Floats:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse, special
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.lm.events.path_sampling.scoring import Layer, Training
 from rareevent.lm.observables.readability import readability_index
 from rareevent.stats.histogram import bin_index
@@ -97,7 +97,7 @@ class MixturePotential:
         )
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "arcp"}, error_model="numpy")
+@cached_njit(nogil=True, fastmath={"contract", "arcp"}, error_model="numpy")
 def _mix(
     forecasts: Floats,
     increments: Ints,

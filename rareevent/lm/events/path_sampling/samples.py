@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.lm.events.path_sampling.chains import Arrays, Question, run_stretch
+from rareevent.lm.events.path_sampling.chains import Arrays, PathProblem, run_stretch
 from rareevent.lm.events.path_sampling.detours import take_detours
 from rareevent.lm.events.path_sampling.ladder import FEWEST_MOVES, Ladder
 from rareevent.lm.events.path_sampling.tree import PathTree
@@ -55,7 +55,7 @@ class PathSamples:
 
 
 def sample_paths(
-    question: Question,
+    problem: PathProblem,
     edges: Floats,
     budget: int,
     run: Run,
@@ -66,14 +66,14 @@ def sample_paths(
     record_masses: bool = False,
 ) -> PathSamples:
     """Draw direct samples, then anneal one ladder of chains towards each rare end of the bins."""
-    _check_budget(question, budget, tilts, chains, direct_share)
-    direct = draw_directly(question, direct_share * budget, record_masses, run)
+    _check_budget(problem, budget, tilts, chains, direct_share)
+    direct = draw_directly(problem, direct_share * budget, record_masses, run)
     detours = _in_batches(
-        take_detours, lambda rows: (question, rows), question, _DETOUR_SHARE * budget, run
+        take_detours, lambda rows: (problem, rows), problem, _DETOUR_SHARE * budget, run
     )
-    work = question.prompt_work + sum(int(part["work"]) for part in direct + detours)
+    work = problem.prompt_work + sum(int(part["work"]) for part in direct + detours)
     scores = np.concatenate([part["scores"] for part in direct])
-    question = replace(question, limits=_limits(scores, edges))
+    problem = replace(problem, limits=_limits(scores, edges))
 
     # Each direction's share of the remaining tokens.
     if tilts is None:
@@ -81,62 +81,62 @@ def sample_paths(
         shares = {sign: 1 for sign, tail in tails.items() if tail < _COMMON}
     else:
         shares = {sign: int(np.sum(sign * tilts > 0)) for sign in (-1, 1) if any(sign * tilts > 0)}
-    if not shares and budget - work >= 2 * question.cost(0):
-        more = draw_directly(question, budget - work, record_masses, run)
+    if not shares and budget - work >= 2 * problem.cost(0):
+        more = draw_directly(problem, budget - work, record_masses, run)
         direct, work = direct + more, work + sum(int(part["work"]) for part in more)
     ladders = []
     for sign in list(shares):
         allowance = (budget - work) * shares[sign] / sum(shares.values())
         del shares[sign]
-        affordable = 2 * allowance / (_MOVES_PER_CHAIN * question.max_tokens)
+        affordable = 2 * allowance / (_MOVES_PER_CHAIN * problem.max_tokens)
         count = chains or int(np.clip(affordable, *_CHAIN_RANGE))
-        ladder = Ladder(question, count, allowance, record_masses, run)
+        ladder = Ladder(problem, count, allowance, record_masses, run)
         if tilts is None:
             ladder.approach(edges, sign, scores)
         else:
             ladder.follow(sign * np.unique(sign * tilts[sign * tilts > 0]))
         work += ladder.work
         ladders.append(ladder)
-    return _gather(direct, detours, ladders, question.limits, work)
+    return _gather(direct, detours, ladders, problem.limits, work)
 
 
 def draw_directly(
-    question: Question, allowance: float, record_masses: bool, run: Run
+    problem: PathProblem, allowance: float, record_masses: bool, run: Run
 ) -> list[Arrays]:
     """Independent completions, as batches of chains that make no move."""
 
     def arguments(rows: int) -> tuple[Any, ...]:
-        return question, np.empty((rows, 0), np.int64), 0.0, np.empty(0, np.int64), record_masses
+        return problem, np.empty((rows, 0), np.int64), 0.0, np.empty(0, np.int64), record_masses
 
-    return _in_batches(run_stretch, arguments, question, allowance, run)
+    return _in_batches(run_stretch, arguments, problem, allowance, run)
 
 
 def _check_budget(
-    question: Question, budget: int, tilts: Floats | None, chains: int | None, direct_share: float
+    problem: PathProblem, budget: int, tilts: Floats | None, chains: int | None, direct_share: float
 ) -> None:
     rungs = 2 if tilts is None else np.count_nonzero(tilts)
-    moves = rungs * FEWEST_MOVES * (chains or _CHAIN_RANGE[0]) * question.cost(0)
+    moves = rungs * FEWEST_MOVES * (chains or _CHAIN_RANGE[0]) * problem.cost(0)
     least = max(
-        (moves + question.prompt_work) / (1 - direct_share - _DETOUR_SHARE),
-        _FEWEST_DIRECT * question.cost(0) / direct_share,
+        (moves + problem.prompt_work) / (1 - direct_share - _DETOUR_SHARE),
+        _FEWEST_DIRECT * problem.cost(0) / direct_share,
     )
     if budget < least:
         raise ValueError(
             f"budget must be at least {np.ceil(least):,.0f} tokens for these chains and tilts at "
-            f"max_tokens={question.max_tokens}, got {budget:,}"
+            f"max_tokens={problem.max_tokens}, got {budget:,}"
         )
 
 
 def _in_batches(
     function: Callable[..., Arrays],
     arguments: Callable[[int], tuple[Any, ...]],
-    question: Question,
+    problem: PathProblem,
     allowance: float,
     run: Run,
 ) -> list[Arrays]:
     """Draw as many whole completions as the allowance is sure to cover."""
-    count = max(int(allowance // question.cost(0)), 2)
-    size = question.start.model.batch_size(question.start.prompt_work + question.max_tokens)
+    count = max(int(allowance // problem.cost(0)), 2)
+    size = problem.start.model.batch_size(problem.start.prompt_work + problem.max_tokens)
     sizes = np.diff([*range(0, count, size), count]).tolist()
     tasks = [(*arguments(rows), run.generator()) for rows in sizes]
     return run.map(function, tasks, work=lambda output: int(output["work"]))

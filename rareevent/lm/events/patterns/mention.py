@@ -18,11 +18,11 @@ from rareevent.lm.events.patterns.batches import allowance, first_occurrence_bat
 from rareevent.lm.events.patterns.count import GROUP, Count
 from rareevent.lm.events.result import Example, draw_examples
 from rareevent.lm.means.result import Expectation
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.control_variates import ENOUGH_HITS, cross_fit
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.heavy_tails import allow_for_unseen_terms
 from rareevent.stats.status import Status
+from rareevent.stats.trust import allow_for_unseen_terms
 
 _MOST_REPEATS = 8
 _FEWEST_SAMPLES = 4
@@ -30,7 +30,7 @@ _LARGEST_ERROR = 0.7  # reached when one or two samples hold the estimate
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PhraseProbability(Expectation):
+class PhraseProbability(Expectation, tag="PhraseProbability"):
     """The probability of a phrase. ``variance_ratio`` takes plain sampling's as ``p (1 - p)``."""
 
     examples: tuple[Example, ...] = ()  # a sample of the completions that say it
@@ -85,10 +85,7 @@ def phrase_probability(
     with Run(
         "lm.probability",
         settings | {"max_tokens": max_tokens, "budget": budget},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=budget,
         unit="tokens",
     ) as run:

@@ -16,13 +16,14 @@ from rareevent.lm.events.patterns.text import ngram_slots, word_runs
 from rareevent.lm.means.result import Expectation, Expectations, summarise
 from rareevent.lm.means.terms import Terms, collect_terms
 from rareevent.lm.observables.base import Observable
-from rareevent.runtime.run import PathLike, Run, Seed
-from rareevent.stats.result import Provenance, Result
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 from rareevent.stats.status import Status
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class NgramStatistics(Result):
+class NgramStatistics(Result, tag="NgramStatistics"):
     """``counts[ngram]`` for each completion, and ``frequencies[ngram]`` among its order's slots."""
 
     counts: Expectations
@@ -68,10 +69,7 @@ def ngram_statistics(
     with Run(
         "lm.ngram_statistics",
         settings | {"observable": each, "max_tokens": max_tokens, "samples": samples},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         unit="tokens",
     ) as run:
         terms = collect_terms(start, [each, slots], int(max_tokens), samples, run)

@@ -16,7 +16,7 @@ from rareevent.lm.engine.prompts import Prompts
 from rareevent.lm.events.watermarks.forecast import Forecast, GreenRates, forecast
 from rareevent.lm.events.watermarks.score import WatermarkScore, check_score
 from rareevent.lm.means.result import Expectation
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
 
@@ -66,10 +66,7 @@ def detection_probability(
     with Run(
         "lm.detection_probability",
         settings | {"max_tokens": max_tokens, "budget": budget, "miss": miss, "strict": strict},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=budget,
         unit="tokens",
     ) as run:

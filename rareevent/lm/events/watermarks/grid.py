@@ -18,10 +18,11 @@ from rareevent.lm.events.watermarks.score import WatermarkScore, check_score, gr
 from rareevent.lm.means.result import Expectation, summarise
 from rareevent.lm.means.terms import Terms, collect_terms
 from rareevent.lm.observables.base import Observable, Tracker
-from rareevent.runtime.run import PathLike, Run, Seed
+from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.control_variates import assign_folds
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.result import Provenance, Result
+from rareevent.stats.provenance import Provenance
+from rareevent.stats.result import Result
 from rareevent.stats.status import Status
 
 _FOLDS = 10
@@ -30,7 +31,7 @@ _FEWEST_OUTCOMES = 3  # of each kind; with fewer the paths that hold the varianc
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class WatermarkGrid(Result):
+class WatermarkGrid(Result, tag="WatermarkGrid"):
     """The mean z at each length, and the detection probability at each length and threshold."""
 
     lengths: tuple[int, ...]
@@ -99,10 +100,7 @@ def watermark_grid(
     with Run(
         "lm.watermark_grid",
         settings | {"samples": samples, "strict": strict, "coefficient": coefficient},
-        rng=rng,
-        n_jobs=n_jobs,
-        progress=progress,
-        checkpoint=checkpoint,
+        RunOptions(rng, n_jobs, progress, checkpoint),
         total=samples * len(start) * (longest - 1),
         unit="tokens",
     ) as run:

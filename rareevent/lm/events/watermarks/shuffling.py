@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 import torch
-from numba import njit
 
 from rareevent.arrays import Ints
+from rareevent.compiled import cached_njit
 
 _WORDS, _STRIDE = 624, 397  # of the Mersenne Twister
 
@@ -30,7 +30,7 @@ def _matches_torch(size: int) -> bool:
     return np.array_equal(_first_swaps(size, size, 7), expected)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _first_swaps(size: int, count: int, seed: int) -> Ints:
     """A forward Fisher-Yates shuffle, which fixes one entry with each swap."""
     state = np.empty(_WORDS, np.int64)

@@ -135,4 +135,4 @@ def test_the_final_stage_is_checked_against_the_earlier_ones():
     for contradicted in verdict(even, 1e3 * even), verdict(even, even, plain_hits=2):
         assert (contradicted.reliable, contradicted.status) == (False, "routes-disagree")
         assert contradicted.confidence_interval()[1] > 0.02
-    assert verdict([*even, 1e-3], even).status == "collapsed-ancestry"
+    assert verdict([*even, 1e-3], even).status == "heavy-tailed-weights"

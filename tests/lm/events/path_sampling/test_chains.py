@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from rareevent import lm
-from rareevent.lm.events.path_sampling.chains import Question, run_stretch
+from rareevent.lm.events.path_sampling.chains import PathProblem, run_stretch
 from rareevent.lm.events.path_sampling.detours import take_detours
 from rareevent.lm.observables.base import as_observable
 from tests.lm.tiny_models import exact_values, tiny_model
@@ -22,7 +22,7 @@ class Repeats(lm.Observable):
 
 
 def final_scores(model, prompt, observable, tilt, chains, sweeps):
-    question = Question(model.start(prompt, 4), as_observable(observable), 4)
+    question = PathProblem(model.start(prompt, 4), as_observable(observable), 4)
     rng = np.random.default_rng(0)
     cuts = rng.permutation(np.arange(4 * sweeps) % 4)
     output = run_stretch(question, np.empty((chains, 0), int), tilt, cuts, False, rng)
@@ -60,14 +60,14 @@ def test_chains_of_varying_length_reach_the_tilted_law(observable, tilt):
 def test_kept_caches_give_the_log_probabilities_of_a_fresh_pass(family):
     model = tiny_model(family)
     scores, tokens = final_scores(model, "the sun", lm.LogProbability(), -0.5, chains=12, sweeps=4)
-    question = Question(model.start("the sun", 4), lm.LogProbability(), 4)
+    question = PathProblem(model.start("the sun", 4), lm.LogProbability(), 4)
     fresh = run_stretch(question, tokens, 0.0, np.empty(0, int), False, np.random.default_rng(0))
     assert scores == pytest.approx(fresh["scores"], abs=1e-4)
 
 
 def test_detour_weights_err_low_and_reach_a_rare_token():
     model = lm.TableModel(["b", "a", "c"], [1 - 1e-9, 1e-9, 0.0])
-    question = Question(model.start("", 5), as_observable(count_a), 5)
+    question = PathProblem(model.start("", 5), as_observable(count_a), 5)
     output = take_detours(question, 20_000, np.random.default_rng(0))
     weights = np.exp(output["log_weights"])
     assert np.mean(weights * (output["scores"] >= 1)) == pytest.approx(5e-9, rel=0.05)

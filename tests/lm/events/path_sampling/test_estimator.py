@@ -7,11 +7,11 @@ import pytest
 
 import rareevent
 from rareevent import Status, lm
-from rareevent.lm.events.path_sampling.chains import Question
+from rareevent.lm.events.path_sampling.chains import PathProblem
 from rareevent.lm.events.path_sampling.pooling import Pool
 from rareevent.lm.events.path_sampling.samples import sample_paths
 from rareevent.lm.observables.base import as_observable
-from rareevent.runtime.run import Run
+from rareevent.runtime.run import Run, RunOptions
 from rareevent.stats.histogram import bin_index
 from validation.coverage.path_sampling import readability_problem
 from validation.problems.lm_tails import PROBLEMS, bigram_model, count_a, regime_model
@@ -89,9 +89,9 @@ def test_a_regime_that_holds_the_tail_is_never_an_answer():
 
 
 def test_detours_that_find_more_mass_than_the_chains_put_the_side_in_doubt():
-    question = Question(COUNTS.model.start("", 8), as_observable(count_a), 8)
+    question = PathProblem(COUNTS.model.start("", 8), as_observable(count_a), 8)
     edges = np.array([5.0])
-    with Run("test", {}, rng=0) as run:
+    with Run("test", {}, RunOptions(0)) as run:
         samples = sample_paths(question, edges, 60_000, run, tilts=np.array([0.4]), chains=64)
     assert Pool.build(samples).doubt(1, edges) is None
     heavier = replace(samples, detour_log_weights=samples.detour_log_weights + np.log(100))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rareevent import lm
-from rareevent.lm.events.path_sampling.chains import Question, run_stretch
+from rareevent.lm.events.path_sampling.chains import PathProblem, run_stretch
 from rareevent.lm.events.path_sampling.learned import LearnedPotential
 from rareevent.lm.events.path_sampling.logistic import LogisticPotential
 from rareevent.lm.events.path_sampling.mixture import BinMasses, MixturePotential
@@ -23,7 +23,7 @@ LENGTH = 5
 
 
 def record(tokens, cuts=(), seed=0):
-    question = Question(MODEL.start("", LENGTH), lm.ARI(), LENGTH)
+    question = PathProblem(MODEL.start("", LENGTH), lm.ARI(), LENGTH)
     return run_stretch(
         question, tokens, 0.1, np.array(cuts, int), True, np.random.default_rng(seed)
     )
