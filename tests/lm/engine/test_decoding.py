@@ -102,6 +102,36 @@ def test_work_leaves_out_the_prompt_and_the_last_token_and_includes_forks():
     assert (start.meter.tokens, start.prompt_work) == (50, 2)
 
 
+@pytest.mark.parametrize("at_once", [None, 3000])
+def test_rows_of_unequal_length_each_follow_their_own_law(at_once):
+    begun = MACHINE.start("", 3).repeat(4).extend([[-1, -1], [1, -1], [0, 1], [2, -1]])
+    rng = np.random.default_rng(0)
+    drawn = decode(begun.repeat(5000), 3, rng, keep_prefixes=True, at_once=at_once)
+    np.testing.assert_array_equal(drawn.prefixes.tokens[:, :3], drawn.tokens)
+    listed, probabilities = lm.enumerate_completions(MACHINE, "", 3)
+    for row, length in enumerate(begun.lengths[:3]):
+        follows = (listed.tokens[:, :length] == begun.tokens[row, :length]).all(axis=1)
+        own = drawn.tokens[5000 * row : 5000 * (row + 1)]
+        counts = [(own == tokens).all(axis=1).sum() for tokens in listed.tokens[follows]]
+        expected = 5000 * probabilities[follows] / probabilities[follows].sum()
+        assert stats.chisquare(counts, expected).pvalue > 1e-3
+    assert (drawn.lengths[15_000:] == 1).all()
+
+
+def test_rows_can_be_left_out_or_halted():
+    class UntilB(Hook):
+        def observe(self, step, tokens):
+            self.tokens = tokens
+
+        def halts(self, step):
+            return self.tokens == 1
+
+    start, rng = MACHINE.start("", 9).repeat(200), np.random.default_rng(0)
+    drawn = decode(start, 9, rng, [UntilB()], only=np.arange(200) >= 50)
+    assert not drawn.lengths[:50].any() and drawn.lengths[50:].all()
+    assert {text.lstrip("a") for text in drawn.texts} == {"", "b"}
+
+
 def test_a_model_from_a_function_of_the_prefix():
     model = lm.TableModel.from_function(["a", "b"], lambda p: [[0.5, 0.5], [0, 1]][sum(p) > 0], 3)
     completions, probabilities = lm.enumerate_completions(model, "", 3)
