@@ -15,8 +15,9 @@ from rareevent.lm.events.patterns.count import Count
 from rareevent.lm.events.patterns.mention import phrase_probability, suits_lookahead
 from rareevent.lm.events.watermarks.detection import detection_probability
 from rareevent.lm.events.watermarks.score import WatermarkScore
-from rareevent.lm.observables.base import ObservableLike
+from rareevent.lm.observables.base import Observable, ObservableLike
 from rareevent.lm.observables.potentials import PotentialLike
+from rareevent.lm.observables.routes import Event
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 
@@ -73,6 +74,21 @@ def probability(
         "checkpoint": checkpoint,
     }
     score = None if problem.advisers else problem.observable
+    if score is not None and type(score).route is not Observable.route:
+        settings = problem.settings | {"threshold": threshold, "tail": tail, "budget": budget}
+        with Run(
+            "lm.probability", settings, RunOptions(**options), total=budget, unit="tokens"
+        ) as run:
+            start, read = problem.start, problem.start.prompt_work
+            asked = Event(start=start, tail=event, max_tokens=max_tokens, budget=budget - read)
+            route, spent = score.route(asked, run)
+            if route is None:
+                return tail_probability(Campaign(problem, budget, run, spent=spent), event, run)
+            spent += read
+            least = spent + route.least_budget
+            as_count(f"with max_tokens={max_tokens}, budget", budget, at_least=least)
+            result = route.estimate(start, budget - spent, run)
+        return dataclasses.replace(result, work=result.work + spent, provenance=run.provenance)
     if isinstance(score, Count) and tail == "upper" and suits_lookahead(score, threshold):
         return phrase_probability(
             model,

@@ -13,6 +13,8 @@ from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.decoding import Hook, Step
 from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.lm.engine.token_classes import TokenClasses
+from rareevent.lm.observables.routes import Event, Route
 from rareevent.runtime.description import describe
 from rareevent.runtime.run import Run
 
@@ -28,6 +30,8 @@ class Observable:
     bounds = (-math.inf, math.inf)
     from_tokens = True  # whether ``values`` needs no pass through a model
     models: tuple[Model, ...] = ()  # other models that it runs
+    # Set where it is a sum over tokens, divided by the length to this power.
+    length_power: float | None = None
 
     @property
     def name(self) -> str:
@@ -58,6 +62,14 @@ class Observable:
     ) -> "tuple[Observable, int]":
         """The observable with anything that it fits now frozen, and the tokens that this took."""
         return self, 0
+
+    def route(self, event: Event, run: Run) -> tuple[Route | None, int]:
+        """Its own estimator of ``event``, or None for the general one; and the tokens spent."""
+        return None, 0
+
+    def token_classes(self, prefixes: Prefixes) -> TokenClasses | None:
+        """The classes of next token that decide its change, if it knows them."""
+        return None
 
 
 class Tracker(Hook):

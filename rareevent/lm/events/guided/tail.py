@@ -1,29 +1,11 @@
 """One tail of a score."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
-from rareevent.arrays import Bools, Floats
+from rareevent.arrays import Floats
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.observables.base import Observable
-
-
-@dataclass(frozen=True)
-class Tail:
-    """The scores for which ``sign * score`` reaches, or strictly passes, ``sign * threshold``."""
-
-    threshold: float
-    sign: float
-    strict: bool = False
-
-    def __call__(self, scores: Floats) -> Bools:
-        beyond = np.greater if self.strict else np.greater_equal
-        return beyond(self.sign * scores, self.sign * self.threshold)
-
-    def opposite(self) -> Self:
-        return type(self)(self.threshold, -self.sign, not self.strict)
+from rareevent.lm.observables.routes import Tail as Tail
 
 
 class Indicator(Observable):
