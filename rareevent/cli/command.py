@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from importlib import import_module
@@ -18,6 +18,7 @@ from rareevent.cli.files import Script
 
 # A command's results, by a label for the question that each answers.
 Answers = dict[str, Any]
+Answer = tuple[str, Any]
 Function = Callable[..., Any]
 
 UNRELIABLE_EXIT = 3
@@ -63,7 +64,7 @@ class Runs:
         return options | {"checkpoint": checkpoint}
 
 
-def estimating(function: Callable[..., Answers]) -> Function:
+def estimating(function: Callable[..., Answers | Iterable[Answer]]) -> Function:
     """Give a command the run options, as its first argument, and report its answers."""
 
     @with_options(
@@ -74,15 +75,18 @@ def estimating(function: Callable[..., Answers]) -> Function:
     )
     @reporting
     @functools.wraps(function)
-    def command(**options: Any) -> Answers:
+    def command(**options: Any) -> Answers | Iterable[Answer]:
         runs = Runs(*(options.pop(name) for name in ("seed", "jobs", "progress", "checkpoint")))
         return function(runs, **options)
 
     return command
 
 
-def reporting(function: Callable[..., Answers]) -> Function:
-    """Print, save and plot a command's answers, and exit with the code that they earn."""
+def reporting(function: Callable[..., Answers | Iterable[Answer]]) -> Function:
+    """Print, save and plot a command's answers, and exit with the code that they earn.
+
+    A command that yields its answers one by one keeps those that it finished before an error.
+    """
 
     @with_options(
         click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table."),
@@ -93,15 +97,16 @@ def reporting(function: Callable[..., Answers]) -> Function:
     def command(as_json: bool, save: Path | None, plot: Path | None, **options: Any) -> None:
         from rareevent.cli import report
 
+        answers: Answers = {}
         with plain_errors():
             _check_outputs(save, plot)
-            # What the user's code prints must not end up inside the JSON.
-            with redirect_stdout(sys.stderr):
-                answers = function(**options)
-            text = report.as_json(answers) if as_json else report.as_text(answers)
-            click.echo(text.encode())  # as UTF-8, since a narrower encoding could lose the result
-            if save is not None:
-                rareevent.save(next(iter(answers.values())) if len(answers) == 1 else answers, save)
+            try:
+                # What the user's code prints must not end up inside the JSON.
+                with redirect_stdout(sys.stderr):
+                    answers.update(function(**options))
+            finally:
+                if answers:
+                    _deliver(answers, report.as_json if as_json else report.as_text, save)
             if plot is not None:
                 import_module("rareevent.plot").overview(answers).savefig(plot, dpi=150)
         if not report.all_reliable(answers):
@@ -110,29 +115,64 @@ def reporting(function: Callable[..., Answers]) -> Function:
     return command
 
 
+def _deliver(answers: Answers, as_text: Callable[[Answers], str], save: Path | None) -> None:
+    """Print and save, each even if the other fails."""
+    try:
+        click.echo(as_text(answers).encode())  # as UTF-8: a narrower encoding could lose the result
+    finally:
+        if save is not None:
+            rareevent.save(next(iter(answers.values())) if len(answers) == 1 else answers, save)
+
+
 def _check_outputs(save: Path | None, plot: Path | None) -> None:
     """Fail before the run rather than after it."""
-    for path in filter(None, (save, plot)):
-        if not os.access(path.parent, os.W_OK):
-            raise ValueError(f"cannot write {path}: {path.parent} is not a writable folder")
+    from rareevent.runtime.checkpoint import is_database
+
+    for option, path in {"save": save, "plot": plot}.items():
+        if path is None:
+            continue
+        if not os.access(folder := path.resolve().parent, os.W_OK):
+            raise ValueError(f"cannot write {path}: {folder} is not a writable folder")
+        if (other := _other_use(option, path)) or is_database(path) or path.suffix == ".py":
+            kind = other or ("Python code" if path.suffix == ".py" else "a checkpoint")
+            raise ValueError(f"--{option} {path} would overwrite {kind}; choose another path")
     if plot is not None:
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"the name of the picture {plot} must end in .png, .svg or .pdf")
         import_module("rareevent.plot")
 
 
+def _other_use(option: str, path: Path) -> str | None:
+    """What else the command was given that path for, under whatever spelling."""
+    target = path.resolve()
+    for name, given in click.get_current_context().params.items():
+        for each in given if isinstance(given, tuple) else [given]:
+            if name == option or not isinstance(each, Path):
+                continue
+            numbered = name == "checkpoint" and target.suffix[1:].isdigit()
+            if each.resolve() in (target, target.with_suffix("") if numbered else target):
+                return f"the command's {name.removesuffix('s')}"
+    return None
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Show bad input as one message, with the line if it arose in the user's own file."""
+    from rareevent.runtime.workers import WorkerDiedError
+    from rareevent.stats.result import printable
+
     try:
         yield
     except KeyboardInterrupt:
         click.echo("Interrupted. With --checkpoint, the same command resumes.", err=True)
         sys.exit(INTERRUPTED_EXIT)
-    except (ValueError, TypeError, OSError, ImportError, SyntaxError) as error:
+    except SystemExit as error:
+        raise click.ClickException(f"your code called sys.exit({error.code!r})") from error
+    except (ValueError, TypeError, OSError, ImportError, SyntaxError, WorkerDiedError) as error:
         places = [
             f" (at {Path(frame.f_code.co_filename).name}, line {line})"
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_code.co_filename in Script.files_read
         ]
-        raise click.ClickException(f"{error}{''.join(places[-1:])}") from error
+        lines = [f"{error}{''.join(places[-1:])}", *getattr(error, "__notes__", ())]
+        raise click.ClickException(printable("\n".join(lines))) from error

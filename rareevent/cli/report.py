@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.result import Result, plain, printable
 
@@ -14,7 +16,7 @@ _HEADINGS = ("value", "error", "95% interval", "work", "status", "question")
 
 
 def all_reliable(answers: Mapping[str, Result]) -> bool:
-    return all(getattr(result, "reliable", True) for result in answers.values())
+    return all(np.all(getattr(result, "reliable", True)) for result in answers.values())
 
 
 def as_text(answers: Mapping[str, Result]) -> str:

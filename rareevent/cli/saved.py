@@ -1,11 +1,13 @@
 """Commands for results that were saved earlier."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
 import rareevent
-from rareevent.cli.command import EXISTING_FILE, Answers, reporting
+from rareevent.cli.command import EXISTING_FILE, Answer, Answers, reporting
 
 
 @click.command()
@@ -29,12 +31,18 @@ def pool(files: tuple[Path, ...]) -> Answers:
 
 
 def _answers_in(file: Path, label: str | None = None) -> Answers:
-    saved = rareevent.load(file)
-    if isinstance(saved, list | tuple):
-        saved = dict(enumerate(saved, 1))
-    if isinstance(saved, dict):
-        return {str(key): result for key, result in saved.items()}
-    return {label or file.name: saved}
+    from rareevent.stats.result import Result
+
+    def flattened(saved: Any, keys: tuple[str, ...]) -> Iterator[Answer]:
+        if isinstance(saved, Result):
+            yield ", ".join(keys) or label or file.name, saved
+        elif isinstance(saved, dict | list | tuple):
+            for key, item in saved.items() if isinstance(saved, dict) else enumerate(saved, 1):
+                yield from flattened(item, (*keys, str(key)))
+
+    if not (answers := dict(flattened(rareevent.load(file), ()))):
+        raise ValueError(f"{file} holds data but no result; read it with rareevent.load")
+    return answers
 
 
 COMMANDS = [show, pool]

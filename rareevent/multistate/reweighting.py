@@ -137,7 +137,18 @@ class Reweighting(Result, tag="Reweighting"):
                 degrees_of_freedom=float(spread.degrees_of_freedom[column]),
                 skewness=float(spread.skewness[column]),
             )
-            if doubt := self._doubt(spread, column, covered, quantity != "real" and mean == 0):
+            if (
+                quantity == "probability"
+                and hits[column] == len(rows)
+                and covered
+                and self.reliable
+            ):
+                # Samples that all agree leave only the doubt of one that was not drawn.
+                trials = max(
+                    int(self._independent_share * LogWeights(log_weights).effective_size), 1
+                )
+                estimate = Estimate.from_hits(trials, trials)
+            elif doubt := self._doubt(spread, column, covered, quantity != "real" and mean == 0):
                 # The target's own samples hit no more often than all samples together.
                 trials = self._own_samples(target) if sampled and quantity == "probability" else 0
                 estimate = estimate.unreliable(*doubt, log_bounds=_ceiling(hits[column], trials))
@@ -187,6 +198,12 @@ class Reweighting(Result, tag="Reweighting"):
         if self.chains is None or self.origins is None:
             return None
         return ChainLayout.build(self.chains, self.origins)
+
+    @cached_property
+    def _independent_share(self) -> float:
+        """What a sample is worth in independent ones, in the state whose chains mix worst."""
+        pairs = zip(self.diagnostics, self.counts, strict=True)
+        return min([1.0, *(each.effective_size / count for each, count in pairs if each)])
 
     def _spread(self, terms: Terms, replicates: int, rng: Seed) -> Spread:
         if self._layout is None:

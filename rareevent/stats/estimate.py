@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rareevent.arguments import as_fraction
-from rareevent.stats.intervals import binomial_limits, error_multiples
+from rareevent.arguments import as_fraction, as_number
+from rareevent.stats.intervals import binomial_limits, error_multiples, pooled_freedom
 from rareevent.stats.provenance import Provenance
 from rareevent.stats.result import Result, plain
 from rareevent.stats.status import Status
@@ -151,7 +151,7 @@ class Estimate(Result, tag="Estimate"):
     @property
     def relative_error(self) -> float:
         """The standard error over the size of the estimate."""
-        if self.scaled_value == 0:
+        if self.scaled_value == 0 or math.isinf(self.scaled_error):
             return math.inf if self.scaled_error else 0.0
         return self.scaled_error / abs(self.scaled_value)
 
@@ -208,6 +208,19 @@ class Estimate(Result, tag="Estimate"):
         ends = zip(self.confidence_interval(), self.log_confidence_interval(), strict=True)
         return " to ".join(self._text(*end) for end in ends)
 
+    def __mul__(self, other: "Estimate | float") -> "Estimate":
+        """The product with a number or an independent estimate, with its interval."""
+        return _power_product(self, _as_estimate(other), 1)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: "Estimate | float") -> "Estimate":
+        """The ratio to a number or an independent estimate, with its interval."""
+        return _power_product(self, _as_estimate(other), -1)
+
+    def __rtruediv__(self, other: float) -> "Estimate":
+        return _power_product(_as_estimate(other), self, -1)
+
     def __str__(self) -> str:
         notes = [f"95% interval {self.interval_text()}"]
         if self.work:
@@ -250,6 +263,66 @@ class Estimate(Result, tag="Estimate"):
             return f"{number:.{digits}g}"
         exponent, fraction = divmod(log_number / math.log(10), 1)
         return f"{10**fraction:.{digits}g}e{exponent:+.0f}"
+
+
+def _as_estimate(value: Estimate | float) -> Estimate:
+    if isinstance(value, Estimate):
+        return value
+    number = as_number("the other factor", value)
+    quantity: Quantity = "real" if number <= 0 else "nonnegative"
+    return Estimate(scaled_value=number, scaled_error=0.0, quantity=quantity)
+
+
+def _power_product(first: Estimate, second: Estimate, power: int) -> Estimate:
+    """``first * second**power``, by the delta method."""
+    parts = first, second
+    if power < 0 and second.scaled_value == 0:
+        if second.scaled_error == 0:
+            raise ZeroDivisionError("an estimate cannot be divided by zero")
+        factor, errors = math.inf, [math.inf, math.inf]
+    else:
+        factor = second.scaled_value**power
+        slope = factor / second.scaled_value if power < 0 else 1.0
+        errors = [first.scaled_error * factor, first.scaled_value * slope * second.scaled_error]
+        errors = [math.inf if math.isnan(each) else abs(each) for each in errors]
+    # Runs on one seed may err together, so their errors add in full.
+    seeds = [part.provenance.seed for part in parts if part.provenance]
+    related = first is second or (len(seeds) == 2 and seeds[0] == seeds[1])
+    error = sum(errors) if related else math.hypot(*errors)
+    quantities = {first.quantity, second.quantity}
+    is_probability = quantities == {"probability"} and power > 0
+    result = Estimate(
+        scaled_value=first.scaled_value * factor if first.scaled_value else 0.0,
+        scaled_error=error,
+        log_scale=first.log_scale + power * second.log_scale,
+        quantity="real"
+        if "real" in quantities
+        else "probability"
+        if is_probability
+        else "nonnegative",
+        degrees_of_freedom=pooled_freedom(errors, [part.degrees_of_freedom for part in parts]),
+        work=first.work + (second.work if first.work_unit == second.work_unit else 0),
+        work_unit=first.work_unit,
+    )
+    doubt = next(((part.status, part.message) for part in parts if not part.reliable), None)
+    if result.quantity == "real":
+        low, high = second.confidence_interval()
+        if power < 0 and low <= 0 <= high:
+            doubt = doubt or (Status.TOO_FEW_SAMPLES, "The divisor may be zero; raise its budget.")
+        return result if doubt is None else result.unreliable(*doubt)
+    ends = np.array([first.log_confidence_interval(), second.log_confidence_interval()[::power]])
+    ends[1] *= power
+    if doubt is not None:
+        return result.unreliable(*doubt, log_bounds=(ends[:, 0].sum(), ends[:, 1].sum()))
+    if result.scaled_value == 0:
+        return result
+    # Lopsided intervals combine side by side (Zou and Donner, 2008), where that is much wider.
+    below, above = np.hypot(*(ends - [[first.log_value], [power * second.log_value]]))
+    low, high = result.log_confidence_interval()
+    if below > 1.1 * (result.log_value - low) or above > 1.1 * (high - result.log_value):
+        bounds = float(result.log_value - below), float(result.log_value + above)
+        return dataclasses.replace(result, log_bounds=bounds)
+    return result
 
 
 def _log(number: float) -> float:

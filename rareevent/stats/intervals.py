@@ -1,6 +1,7 @@
 """Confidence limits for a mean and for a count of hits."""
 
 import math
+from collections.abc import Sequence
 
 from scipy import special
 
@@ -21,6 +22,15 @@ def error_multiples(
     stretched = (1 - math.cbrt(1 - 3 * bend * (student + bend / 2))) / bend
     stretched = max(stretched, student)
     return (student, stretched) if skewness > 0 else (stretched, student)
+
+
+def pooled_freedom(errors: Sequence[float], freedoms: Sequence[float]) -> float:
+    """Welch and Satterthwaite's degrees of freedom, for a sum of independent estimates."""
+    total = math.hypot(*errors)
+    if not 0 < total < math.inf:
+        return math.inf
+    inverse = sum((error / total) ** 4 / each for error, each in zip(errors, freedoms, strict=True))
+    return 1 / inverse if inverse else math.inf
 
 
 def binomial_limits(level: float, hits: int, trials: int) -> tuple[float, float]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rareevent.stats.estimate import Estimate
+from rareevent.stats.intervals import pooled_freedom
 from rareevent.stats.status import Status
 from rareevent.stats.trust import disagree
 
@@ -104,10 +105,8 @@ def _combine(parts: Sequence[Estimate]) -> Estimate:
     if not 0 < combined.scaled_error < math.inf:
         return combined
     errors /= combined.scaled_error
-    # Welch and Satterthwaite's degrees of freedom.
-    inverse_freedom = float(errors**4 @ [1 / part.degrees_of_freedom for part in parts])
     return dataclasses.replace(
         combined,
-        degrees_of_freedom=1 / inverse_freedom if inverse_freedom else math.inf,
+        degrees_of_freedom=pooled_freedom(errors, [part.degrees_of_freedom for part in parts]),
         skewness=float(errors**3 @ [part.skewness for part in parts]),
     )

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
 from scipy import stats
@@ -11,6 +12,7 @@ from scipy import stats
 import rareevent
 from rareevent import lm
 from rareevent.cli import main
+from rareevent.cli.command import reporting
 from tests.lm.tiny_models import exact_mean, tiny_checkpoint
 
 STATIC = """
@@ -129,6 +131,55 @@ def test_a_bad_file_is_one_message(source, message):
 def test_an_unwritable_output_is_refused_before_the_run():
     result = invoke("probability static.py --save missing/result", exit_code=1)
     assert "chatter" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--save static.py",
+        "--save link",
+        "--checkpoint run --save ./run",
+        "--checkpoint run --save run.2",
+        "--save out.png --plot out.png",
+        "--checkpoint out.png --plot out.png",
+    ],
+)
+def test_an_output_overwrites_none_of_the_commands_other_files(options):
+    Path("link").symlink_to("static.py")
+    result = invoke(f"probability static.py {options}", exit_code=1)
+    assert "would overwrite" in result.stderr
+    assert "chatter" not in result.stderr
+    assert Path("static.py").read_text() == STATIC
+
+
+@pytest.mark.parametrize(
+    "source", ["import sys; sys.exit(0)", STATIC + "score = lambda x: exit(0)"]
+)
+def test_code_that_exits_is_an_error(source):
+    Path("leaving.py").write_text(source)
+    assert "sys.exit(0)" in invoke("probability leaving.py", exit_code=1).stderr
+
+
+def test_answers_finished_before_an_error_are_printed_and_saved():
+    @click.command()
+    @reporting
+    def partly():
+        yield "first", rareevent.Estimate.from_hits(3, 10)
+        raise ValueError("the second failed")
+
+    result = CliRunner().invoke(partly, ["--save", "kept"])
+    assert (result.exit_code, result.stderr) == (1, "Error: the second failed\n")
+    assert "0.3" in result.stdout
+    assert rareevent.load("kept").value == 0.3
+
+
+def test_show_takes_whatever_save_does():
+    result = rareevent.probability(lambda x: x[:, 0], [stats.norm()], 3, budget=3_000, rng=0)
+    rareevent.save({"runs": [result, [result.exceedance_curve([2, 3])]], "note": 1}, "nested")
+    assert [each["question"] for each in results("show nested")] == ["runs, 1", "runs, 2, 1"]
+    assert result.value_text() in invoke("show nested").stdout
+    rareevent.save([1, 2], "numbers")
+    assert "no result" in invoke("show numbers", exit_code=1).stderr
 
 
 def test_save_show_pool_and_plot():

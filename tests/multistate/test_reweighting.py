@@ -143,3 +143,10 @@ def test_bad_questions():
     ]:
         with pytest.raises(ValueError, match=message):
             ask()
+
+
+def test_a_bin_that_holds_every_sample_is_one():
+    values = np.random.default_rng(0).normal(np.repeat([0, 1], 500))
+    [cell] = rareevent.mbar_tilted(values, [0, 1], [500, 500]).histogram(values, [-9, 9]).bins
+    assert (cell.value, cell.reliable) == (1, True)
+    assert 0.99 < cell.confidence_interval()[0] < 0.999

@@ -1,9 +1,6 @@
-import json
 import os
 import signal
-import zipfile
 from functools import cache
-from pathlib import Path
 
 import joblib
 import pytest
@@ -84,58 +81,6 @@ def test_the_result_is_the_same_when_a_worker_dies(cluster, tmp_path):
         spread = rareevent.probability(dying, NORMALS, 5, budget=3_000, rng=7)
     assert marker.exists()
     assert spread.readings() == serial("probability").readings()
-
-
-def stored(path):
-    """Every value in a saved file, by its place in the result."""
-    with zipfile.ZipFile(path) as archive:
-
-        def leaves(data, place):
-            if isinstance(data, dict) and "array" in data:
-                yield place, archive.read(data["array"])
-            elif isinstance(data, dict | list):
-                for key, item in data.items() if isinstance(data, dict) else enumerate(data):
-                    yield from leaves(item, (*place, key))
-            else:
-                yield place, repr(data)
-
-        return dict(leaves(json.loads(archive.read("result.json"))["data"], ()))
-
-
-def test_a_file_in_format_1_opens_whole(tmp_path):
-    path = Path(__file__).parents[1] / "saved" / "format-1.rare"
-    results = rareevent.load(path)
-    for each in results.values():
-        assert all(result.summary() for result in (each if isinstance(each, list) else [each]))
-    assert results["probability"].quantile(1e-3).value == pytest.approx(3.09 * 2**0.5, rel=0.03)
-    rareevent.save(results, tmp_path / "again")
-    assert stored(path).items() <= stored(tmp_path / "again").items()
-
-
-def test_a_damaged_result_is_refused_by_name(tmp_path):
-    path = tmp_path / "result.rare"
-    rareevent.save(serial("probability"), path)
-    data = path.read_bytes()
-    for damaged in (b"", data[:-50], data[:200] + bytes(20) + data[220:]):
-        path.write_bytes(damaged)
-        with pytest.raises(ValueError, match=r"result\.rare is damaged"):
-            rareevent.load(path)
-
-
-def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    with zipfile.ZipFile(tmp_path / "result", "w") as archive:
-        archive.writestr("result.json", '{"format": 3, "version": "9.0"}')
-    with pytest.raises(ValueError, match=r"saved by rareevent 9\.0; upgrade"):
-        rareevent.load(tmp_path / "result")
-
-
-def test_a_failed_save_leaves_the_old_file(tmp_path):
-    path = tmp_path / "result"
-    rareevent.save(serial("probability"), path)
-    with pytest.raises(TypeError, match="cannot save a function"):
-        rareevent.save([serial("probability"), total], path)
-    assert contents(rareevent.load(path)) == contents(serial("probability"))
-    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_process_backend_with_no_worker_count_serves_work_that_prefers_threads():

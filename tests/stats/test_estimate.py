@@ -92,3 +92,26 @@ def test_intervals_nest_hold_the_value_and_print_on_one_line(log_samples):
 def test_notebook_display_escapes_text():
     estimate = Estimate.from_samples([1, 2]).unreliable(Status.NO_HIT, "<script>")
     assert "&lt;script&gt;" in estimate._repr_html_()
+
+
+@pytest.mark.parametrize("power", [1, -1])
+def test_products_and_ratios_cover(power):
+    """Fails by chance about once in 10,000; an interval that ignored one factor covers 83%."""
+    rng, covered, ignoring = np.random.default_rng(0), 0, 0
+    for _ in range(600):
+        a, b = (Estimate.from_log_samples(rng.normal(mean, 0.8, 40)) for mean in (-800, -30))
+        truth = -800 + 0.32 + power * (-30 + 0.32)
+        low, high = (a * b if power > 0 else a / b).log_confidence_interval()
+        covered += low <= truth <= high
+        low, high = (a * b.value**power).log_confidence_interval()
+        ignoring += low <= truth <= high
+    assert ignoring < 548 < covered
+
+
+def test_a_ratio_to_nothing_seen_is_only_a_lower_bound():
+    ratio = Estimate.from_hits(50, 1_000) / Estimate.from_hits(0, 1_000)
+    assert not ratio.reliable
+    assert 10 < ratio.confidence_interval()[0] < 15
+    assert ratio.confidence_interval()[1] == np.inf
+    assert "UNRELIABLE" in str(ratio)
+    assert (1 / Estimate.from_hits(500, 1_000)).value == 2

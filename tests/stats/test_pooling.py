@@ -1,9 +1,13 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
+import rareevent
 from rareevent import Estimate, Provenance, Status, pool
+from tests.estimators import ESTIMATORS, NORMALS
 
 
 def run(samples, seed, **settings):
@@ -46,3 +50,70 @@ def test_repeated_seeds_and_other_questions_are_refused():
         pool([pool([first, second]), first])
     with pytest.raises(ValueError, match="differ in threshold: one has threshold 3, not 4"):
         pool([first, run([-1, -2], 3, threshold=4)])
+
+
+def estimate(score, seed, inputs=NORMALS, budget=2_000):
+    return rareevent.probability(score, inputs, 3, budget=budget, rng=seed)
+
+
+def test_functions_are_told_apart_by_their_values_and_not_their_names():
+    def renamed(x):
+        return x[:, 0] + 0
+
+    first = estimate(lambda x: x[:, 0], 0)
+    assert rareevent.pool([first, estimate(renamed, 1, budget=900)]).reliable
+    with pytest.raises(ValueError, match="another score, which gave other values"):
+        rareevent.pool([first, estimate(lambda x: 1.001 * x[:, 0], 1)])
+
+
+def test_named_methods_record_their_functions_too():
+    def runs(factor, seed):
+        score, normal = (lambda x: factor * x[:, 0]), [stats.norm()]
+        model = rareevent.FeynmanKac(
+            lambda n, rng: rng.normal(size=n),
+            lambda k, x, rng: x,
+            lambda k, _, x: -factor * x**2,
+            3,
+        )
+        return [
+            rareevent.importance_sampling(score, normal, 2, [stats.norm(2)], rng=seed),
+            rareevent.sir_splitting(score, normal, [1, 2], particles=100, rng=seed),
+            rareevent.feynman_kac(model, particles=100, rng=seed),
+        ]
+
+    for first, same, other in zip(runs(1, 0), runs(1, 1), runs(1.01, 2), strict=True):
+        assert len(rareevent.pool([first, same]).parts) == 2
+        with pytest.raises(ValueError, match="gave other values"):
+            rareevent.pool([first, other])
+
+
+def test_laws_are_told_apart_by_what_they_are():
+    def run(counts, seed):
+        law = stats.rv_histogram((counts, [0, 1, 2, 4]), density=False)()
+        return estimate(lambda x: x[:, 1], seed, [law, stats.norm()])
+
+    with pytest.raises(ValueError, match="differ in inputs"):
+        rareevent.pool([run([1, 2, 1], 0), run([1, 2, 2], 1)])
+
+
+def test_without_evidence_names_decide():
+    rng = np.random.default_rng(0)
+
+    def noisy(x):
+        return x[:, 0] + 0.01 * rng.normal(size=len(x))
+
+    assert rareevent.pool([estimate(noisy, 0), estimate(noisy, 1)]).reliable
+    with pytest.raises(ValueError, match="differ in score"):
+        rareevent.pool([estimate(noisy, 0), estimate(lambda x: noisy(x), 1)])
+    old = rareevent.load(Path(__file__).parents[1] / "saved" / "format-1.rare")["probability"]
+    assert rareevent.pool([old, ESTIMATORS["probability"](rng=old.provenance.seed + 1)]).reliable
+
+
+def test_a_reading_pools_only_with_the_same_reading_of_another_run():
+    first, second = (estimate(lambda x: x[:, 0], seed) for seed in range(2))
+    assert rareevent.pool([first.exceedance(3.2), second.exceedance(3.2)]).reliable
+    for other in first.exceedance(3.2), second.exceedance(3.1), second:
+        with pytest.raises(ValueError, match=r"same seed|differ in reading"):
+            rareevent.pool([first.exceedance(3.2), other])
+    with pytest.raises(ValueError, match="one and the same"):
+        rareevent.pool([Estimate.from_samples([1, 2, 4])] * 2)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,7 +73,7 @@ def independent_splitting(
             message = f"Level number {missing + 1} has no sampler; give one, or use sir_splitting."
             status = Status.CONDITIONAL_SAMPLER_UNAVAILABLE
             return unavailable(IndependentSplittingEstimate, status, message, run.provenance)
-        last = partial(draw_states, "sampler", samplers[-1])
+        last = partial(draw_states, "sampler", cast(Sampler, samplers[-1]))
         signed = identify_sampled_score(run, evaluator, last)
         sizes = [min(_BATCH, particles - start) for start in range(0, particles, _BATCH)]
         tasks = [
