@@ -1,6 +1,5 @@
 """The checkpoint file: an SQLite database of records that only ever grows."""
 
-import io
 import json
 import math
 import sqlite3
@@ -81,14 +80,11 @@ class Checkpoint:
         for row in [row for each in keys for row in self._ids[kind].get(each, ())]:
             with self._named_errors():
                 [(data,)] = self._database.execute("SELECT data FROM records WHERE id = ?", (row,))
-            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-                yield dict(arrays)
+            yield _unpacked(data)
 
     def write(self, kind: str, key: str, record: Mapping[str, Any], seconds: float = 0.0) -> None:
         """Add a record, whose contents took ``seconds`` to compute."""
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **record)
-        data = buffer.getbuffer()
+        data = _packed(record)
         with self._named_errors():
             row = kind, key, _checksum(kind, key, data), data
             added = self._database.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?)", row)
@@ -164,5 +160,25 @@ def is_database(path: PathLike) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def _checksum(kind: str, key: str, data: bytes | memoryview) -> int:
+def _packed(record: Mapping[str, Any]) -> bytes:
+    """A line of JSON with each array's name, type and shape, then their bytes in C order.
+
+    ``np.savez`` takes ten times as long over a small record, and a run can have thousands.
+    """
+    arrays = {name: np.asarray(value) for name, value in record.items()}
+    if any(array.dtype.hasobject for array in arrays.values()):
+        raise TypeError("a checkpoint holds arrays of numbers or text, not of Python objects")
+    layout = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
+    return b"".join([layout.encode(), b"\n", *(array.tobytes() for array in arrays.values())])
+
+
+def _unpacked(data: bytes) -> Record:
+    record, offset = {}, data.index(b"\n") + 1
+    for name, dtype, shape in json.loads(data[:offset]):
+        record[name] = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape).copy()
+        offset += record[name].nbytes
+    return record
+
+
+def _checksum(kind: str, key: str, data: bytes) -> int:
     return zlib.crc32(data, zlib.crc32(f"{kind} {key}".encode()))
