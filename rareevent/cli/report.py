@@ -34,7 +34,8 @@ def _table(estimates: Mapping[str, Estimate]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     notes = (f"{each.status}: {each.message}" for each in estimates.values() if each.message)
-    return "\n".join([*lines, *dict.fromkeys(notes)])
+    remarks = (line for each in estimates.values() for line in each.remark_lines())
+    return "\n".join([*lines, *dict.fromkeys(notes), *dict.fromkeys(remarks)])
 
 
 def _row(label: str, estimate: Estimate) -> tuple[str, ...]:

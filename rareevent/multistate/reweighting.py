@@ -155,7 +155,7 @@ class Reweighting(Result, tag="Reweighting"):
             estimates.append(estimate)
         return estimates
 
-    def summary(self) -> str:
+    def details(self) -> str:
         lines = [str(self), f"{'state':>5} {'samples':>10} {'log(Z_k / Z_0)':>16} {'error':>9}"]
         for state, count in enumerate(self.counts):
             log_ratio, error = self.log_normalizers[state], self.standard_errors[state]

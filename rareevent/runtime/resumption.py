@@ -62,7 +62,7 @@ class Resumption:
             self.file.write("signature", name, {"values": signature[1]})
             self.signatures[name] = signature
         elif not same_signature(self.signatures[name], signature):
-            raise self.file.refusal(_CHANGED)
+            raise self.file.refusal(f"was made when its {name} gave other values")
 
     def compare_calls(self, evaluate: Callable[..., Any], margins: Callable[..., Any]) -> None:
         self._watches_calls = True

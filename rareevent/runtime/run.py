@@ -118,6 +118,11 @@ class Run:
         noted = self.provenance.settings | describe(settings)
         self.provenance = dataclasses.replace(self.provenance, settings=noted)
 
+    def remark(self, label: str, text: str) -> None:
+        """Add a line to the summary of the result."""
+        remarks = self.provenance.remarks | {label: text}
+        self.provenance = dataclasses.replace(self.provenance, remarks=remarks)
+
     def identify(self, setting: str, signature: Signature | None) -> None:
         """Record what a setting's function gives at fixed arguments, unless it is noisy.
 

@@ -35,6 +35,6 @@ class ExceedanceCurve(Result, tag="ExceedanceCurve"):
     def log_confidence_intervals(self, level: float = 0.95) -> Floats:
         return np.array([estimate.log_confidence_interval(level) for estimate in self.estimates])
 
-    def summary(self) -> str:
+    def details(self) -> str:
         rows = zip(self.levels, self.estimates, strict=True)
         return "\n".join(f"{level:>12.6g}  {estimate}" for level, estimate in rows)

@@ -72,7 +72,7 @@ class Histogram(Result, tag="Histogram"):
     def log_confidence_intervals(self, level: float = 0.95) -> Floats:
         return np.reshape([cell.log_confidence_interval(level) for cell in self.bins], (-1, 2))
 
-    def summary(self) -> str:
+    def details(self) -> str:
         ends = [-np.inf, *self.edges, np.inf]
         lines = [str(self)]
         for low, high, cell in zip(

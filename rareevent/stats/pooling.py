@@ -20,6 +20,9 @@ class PooledEstimate(Estimate, tag="PooledEstimate"):
 
     parts: tuple[Estimate, ...] = ()
 
+    def remark_lines(self) -> list[str]:
+        return list(dict.fromkeys(line for part in self.parts for line in part.remark_lines()))
+
 
 def pool(estimates: Iterable[Estimate]) -> PooledEstimate:
     """Combine runs of one question that used different seeds.

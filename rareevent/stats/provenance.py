@@ -37,6 +37,7 @@ class Provenance(Result, tag="Provenance"):
     seed: int
     version: str
     signatures: dict[str, Signature] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)  # for the reader, such as the law
 
     def of_reading(self, reading: str) -> Self:
         """The record of something else that was read from the same run, such as a quantile."""

@@ -40,11 +40,21 @@ class Result:
         return plain(self.fields())
 
     def summary(self) -> str:
-        """The result as text, with any details that ``str`` leaves out."""
+        """The result as text, with any details that ``str`` leaves out, and its run's remarks."""
+        return printable("\n".join([self.details(), *self.remark_lines()]))
+
+    def details(self) -> str:
+        """What a kind of result has to say of itself in its summary."""
         return str(self)
 
+    def remark_lines(self) -> list[str]:
+        provenance = getattr(self, "provenance", None)
+        return (
+            [f"{label}: {text}" for label, text in provenance.remarks.items()] if provenance else []
+        )
+
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(printable(self.summary()))}</pre>"
+        return f"<pre>{html.escape(self.summary())}</pre>"
 
 
 def user_tag(class_name: str) -> str:

@@ -102,7 +102,7 @@ def _fit_through_levels(
     proposal, calls, stalls = start, 0, 0
     levels: list[float] = []
     for _ in range(max_levels):
-        draws = event.draw_all(run, proposal, count, kept_share=2 * elites / count)
+        draws = event.draw_all(run, proposal, count, kept_share=1.3 * elites / count)
         scores = draws["scores"]
         calls += len(scores)
         if len(scores) < 2:
@@ -113,7 +113,7 @@ def _fit_through_levels(
         stalls = stalls + 1 if level <= max(levels, default=-math.inf) else 0
         elite = (scores >= level) & draws["kept"]
         weights = LogWeights(draws["log_weights"][elite]).normalized
-        proposal = start.fit(draws["values"][elite[draws["kept"]]], weights, run.generator())
+        proposal = start.fit(draws.pop("values")[elite[draws["kept"]]], weights, run.generator())
         levels.append(level)
         # A fit to a handful of hits is worth repeating.
         if stalls >= _MOST_STALLS or (level >= event.threshold and 2 * elite.sum() >= elites):

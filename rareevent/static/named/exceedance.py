@@ -52,7 +52,7 @@ class Exceedance:
                 "a density is NaN or infinite; choose a proposal that puts less mass there"
             )
         possible = np.isfinite(log_weights)
-        values = values[possible]
+        values = values if possible.all() else values[possible]
         return {
             "values": values,
             "log_weights": log_weights[possible],
@@ -75,7 +75,8 @@ class Exceedance:
         """
         tasks = [(proposal, size, kept_share, run.generator()) for size in self.batch_sizes(count)]
         batches = run.map(self._draw_best, tasks, work=lambda batch: len(batch["scores"]))
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        names = list(batches[0])
+        return {name: np.concatenate([batch.pop(name) for batch in batches]) for name in names}
 
     def _draw_best(
         self, proposal: Law, count: int, share: float, rng: np.random.Generator

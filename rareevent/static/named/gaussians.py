@@ -68,7 +68,9 @@ class Gaussian(Family, tag="Gaussian"):
 
     def to_normal(self, values: Floats) -> Floats:
         if self._scales is not None:
-            return (values - self.mean) / self._scales
+            points = values - self.mean
+            points /= self._scales
+            return points
         centred = (values - self.mean).T
         return linalg.solve_triangular(self._factor, centred, lower=True, check_finite=False).T
 
@@ -86,9 +88,10 @@ class Gaussian(Family, tag="Gaussian"):
         A tail is narrow, and a Gaussian as narrow would stall the levels and give weights of
         infinite variance. Widths that sampling noise alone would show are dropped too.
         """
-        points = self.to_normal(values)
-        centre = weights @ points
-        deviations = (points - centre) * np.sqrt(weights)[:, None]
+        deviations = self.to_normal(values)
+        centre = weights @ deviations
+        deviations -= centre
+        deviations *= np.sqrt(weights)[:, None]
         variances, axes = np.linalg.eigh(deviations.T @ deviations)
         noise_edge = (1 + math.sqrt(self.dimension * float(weights @ weights))) ** 2
         wide = variances > _EDGE_MARGIN * noise_edge

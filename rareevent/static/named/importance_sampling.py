@@ -45,7 +45,7 @@ class ImportanceEstimate(Estimate, tag="ImportanceEstimate"):
     largest_log_weights: Floats  # in decreasing order
     event_samples: Floats  # hits resampled to equal weight, so draws from the event
 
-    def summary(self) -> str:
+    def details(self) -> str:
         return (
             f"{self}\n{self.hits:,} hits in {self.draws:,} draws, effective size "
             f"{self.effective_size:,.0f}, tail index {self.tail_index:.2f}"

@@ -91,6 +91,11 @@ class Independent(Law):
                 if marginal.family is None:
                     total += marginal.log_density(values[:, columns]).sum(axis=1)
                     continue
+                if marginal.family[0] == "norm":  # the usual case, and a tenth of scipy's time
+                    total += _normal_log_density(
+                        values.take(columns, axis=1).astype(float, copy=False), **parameters
+                    )
+                    continue
                 family = getattr(stats, marginal.family[0])
                 evaluate = family.logpmf if marginal.is_discrete else family.logpdf
                 total += evaluate(values[:, columns], **parameters).sum(axis=1)
@@ -125,3 +130,10 @@ class Independent(Law):
             )
             for key, columns in members.items()
         ]
+
+
+def _normal_log_density(scratch: Floats, loc: Floats, scale: Floats) -> Floats:
+    scratch -= loc
+    scratch /= scale
+    log_volume = np.log(scale * np.sqrt(2 * np.pi)).sum()
+    return -0.5 * np.einsum("nd,nd->n", scratch, scratch) - log_volume
