@@ -10,10 +10,12 @@ from scipy import optimize, special, stats
 
 from rareevent.arguments import as_positive
 from rareevent.arrays import Floats
+from rareevent.static.labels import label_order, labelled_items, own_labels, read_table
 from rareevent.static.marginals import Marginal
 from rareevent.static.quantile_maps import QuantileMap
 
 Marginals = Sequence[Any] | Mapping[str, Any]
+Names = tuple[str, ...] | None
 
 
 class GaussianCopula:
@@ -22,7 +24,8 @@ class GaussianCopula:
     ``marginals`` is a list, or a dict by name. Give exactly one kind of correlation, as a matrix
     or as one number for every pair: ``copula_correlation`` is that of the underlying normals,
     ``pearson`` that of the inputs themselves (the Nataf model), and ``spearman`` and ``kendall``
-    are rank correlations, which need continuous marginals.
+    are rank correlations, which need continuous marginals. A matrix with labels, such as a pandas
+    frame, is matched to the marginals by name; where those are a list, it names them.
     """
 
     extra_dimensions = 0  # normal variables needed beyond one for each input
@@ -36,11 +39,12 @@ class GaussianCopula:
         spearman: ArrayLike | None = None,
         kendall: ArrayLike | None = None,
     ) -> None:
-        self.names = tuple(marginals) if isinstance(marginals, Mapping) else None
-        laws = marginals.values() if isinstance(marginals, Mapping) else marginals
+        items = labelled_items(marginals)
+        laws = marginals if items is None else [law for _, law in items]
         self.marginals = [Marginal(law, f"marginal {index}") for index, law in enumerate(laws)]
-        kind, matrix = _given_correlation(
+        kind, matrix, self.names = _given_correlation(
             len(self.marginals),
+            None if items is None else tuple(name for name, _ in items),
             copula_correlation=copula_correlation,
             pearson=pearson,
             spearman=spearman,
@@ -52,6 +56,12 @@ class GaussianCopula:
     def normal_scores(self, points: Floats) -> Floats:
         """Dependent standard normal scores, from independent ones."""
         return points @ self._factor
+
+    def points(self, values: Floats, scores: Floats) -> Floats:
+        """Independent points that give these ``scores``; NaN where perfect correlation bars it."""
+        points = scores @ np.linalg.pinv(self._factor, rcond=1e-7, hermitian=True)
+        fits = np.isclose(points @ self._factor, scores, atol=1e-6).all(axis=1, keepdims=True)
+        return np.where(fits, points, np.nan)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -89,6 +99,16 @@ class StudentCopula(GaussianCopula):
         tails = np.maximum(special.stdtr(freedom, -np.abs(student)), 1e-300)
         return -np.sign(student) * special.ndtri(tails)
 
+    def points(self, values: Floats, scores: Floats) -> Floats:
+        """The shared scale is not seen in the values, so it is put at its mean given them."""
+        freedom = self.degrees_of_freedom
+        student = -np.sign(scores) * special.stdtrit(freedom, special.ndtr(-np.abs(scores)))
+        whitened = super().points(values, student)
+        squares = (whitened**2).sum(axis=1, keepdims=True)
+        divisor_squared = (freedom + scores.shape[1]) / (freedom + squares)
+        shared = Marginal(stats.chi2(freedom)).to_normal(freedom * divisor_squared)
+        return np.hstack([whitened * np.sqrt(divisor_squared), shared])
+
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"degrees_of_freedom": self.degrees_of_freedom}
 
@@ -111,24 +131,31 @@ def as_copula(law: Any) -> GaussianCopula | None:
 def _split_covariance(covariance: Floats) -> tuple[Floats, Floats]:
     spreads = np.sqrt(np.diag(covariance))
     if not spreads.all():
-        raise ValueError("an input has zero variance; move that constant into the score")
+        raise ValueError("an input has zero variance; list that constant as an input of its own")
     return spreads, covariance / np.outer(spreads, spreads)
 
 
-def _given_correlation(size: int, **options: ArrayLike | None) -> tuple[str, Floats]:
+def _given_correlation(
+    size: int, names: Names, **options: ArrayLike | None
+) -> tuple[str, Floats, Names]:
     given = {kind: value for kind, value in options.items() if value is not None}
     if len(given) != 1:
         raise TypeError(f"say which correlation is meant: give one of {', '.join(options)}")
     [(kind, value)] = given.items()
-    matrix = np.array(value, dtype=np.float64)
+    matrix, columns = read_table(value, kind)
     if matrix.ndim == 0:
         matrix = np.where(np.eye(size, dtype=bool), 1.0, matrix)
     if matrix.shape != (size, size):
         raise ValueError(f"{kind} must be a number or a {size} x {size} matrix, got {matrix.shape}")
+    rows = own_labels(value.index) if value is not None and hasattr(value, "iloc") else None
+    if labels := columns or rows:
+        names = names or labels
+        across = label_order(labels, names, f"the columns of {kind}")
+        matrix = matrix[np.ix_(label_order(rows or labels, names, f"the rows of {kind}"), across)]
     in_range = (np.abs(matrix) <= 1 + 1e-12).all()
     if not (in_range and np.allclose(matrix, matrix.T) and np.allclose(np.diag(matrix), 1)):
         raise ValueError(f"{kind} must be symmetric, within [-1, 1], and 1 on its diagonal")
-    return kind, matrix
+    return kind, matrix, names
 
 
 def _to_copula_correlation(kind: str, matrix: Floats, marginals: list[Marginal]) -> Floats:

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import special, stats
 
 from rareevent.arrays import Floats
 from rareevent.runtime.description import describe
+from rareevent.static.labels import read_table
 
 # Normal scores up to which a quantile function is believed: any, and one built for the tail.
 _CENTRAL_SCORE = 5.0
@@ -19,17 +21,19 @@ _LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 
 class Marginal:
-    """A one-dimensional ``scipy.stats`` distribution, and its map from a standard normal."""
+    """A one-dimensional distribution, and its map from a standard normal.
+
+    It is one of ``scipy.stats``, a constant, or observed values that are drawn with equal chance.
+    """
 
     def __init__(self, distribution: Any, name: str = "an input") -> None:
-        if isinstance(distribution, stats.rv_discrete) and hasattr(distribution, "xk"):
-            distribution = distribution()
-        self.distribution = distribution
+        self.distribution = distribution = _as_distribution(distribution, name)
         self.is_frozen = hasattr(distribution, "dist") and hasattr(distribution, "ppf")
         if not (self.is_frozen or hasattr(distribution, "icdf")):
             raise TypeError(
                 f"{name} must be a scipy.stats distribution with its parameters given, such as "
-                f"stats.norm(0, 1) or stats.Normal(); got {type(distribution).__name__}"
+                "stats.norm(0, 1) or stats.Normal(), a number, or an array of observations; "
+                f"got {type(distribution).__name__}"
             )
         low, high = distribution.support()
         if np.ndim(low) or np.ndim(high):
@@ -41,6 +45,17 @@ class Marginal:
             self.is_discrete = isinstance(distribution.dist, stats.rv_discrete)
         else:
             self.is_discrete = any("Discrete" in c.__name__ for c in type(distribution).__mro__)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.support[0] == self.support[1]
+
+    @cached_property
+    def listed(self) -> tuple[Floats, Floats] | None:
+        """The values and their masses, of a law that is given as such a list."""
+        if not (self.is_frozen and hasattr(listing := self.distribution.dist, "xk")):
+            return None
+        return listing.xk + (self.support[0] - listing.xk[0]), listing.pk
 
     @cached_property
     def family(self) -> tuple[str, dict[str, float]] | None:
@@ -80,6 +95,25 @@ class Marginal:
         """The standard normal scores with the same probability below them."""
         below, above = self.log_below(values), self.log_above(values)
         return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
+
+    def typical_scores(self, values: Floats) -> Floats:
+        """Normal scores that give these values: mid-step if discrete, and NaN if there is none."""
+        if self.listed is not None:
+            levels, masses = self.listed
+            places = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+            below = (np.cumsum(masses) - masses / 2)[places]
+            above = (np.cumsum(masses[::-1])[::-1] - masses / 2)[places]
+            scores = np.where(below < above, 1, -1) * special.ndtri(np.minimum(below, above))
+            return np.where((levels[places] == values) & (masses[places] > 0), scores, np.nan)
+        if not self.is_discrete:
+            scores = self.to_normal(values)
+            return np.where(np.isfinite(scores), scores, np.nan)
+        log_half = self.log_density(values) - math.log(2)
+        with np.errstate(invalid="ignore"):
+            below = np.logaddexp(self.log_below(values - 1), log_half)
+            above = np.logaddexp(self.log_above(values), log_half)
+        scores = np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
+        return np.where(log_half > -math.inf, scores, np.nan)
 
     def from_normal(self, scores: Floats) -> Floats:
         """The quantiles at standard normal ``scores``. Each tail is computed from its own side."""
@@ -160,6 +194,22 @@ class Marginal:
                 lambda x: self.log_below(whole(x)) >= log_tail, low, centre, len(log_tail)
             )
         return whole(found)
+
+
+def _as_distribution(given: Any, name: str) -> Any:
+    is_listed = isinstance(given, stats.rv_discrete) and hasattr(given, "xk")
+    if is_listed or isinstance(given, stats.rv_histogram):
+        return given()
+    # A bare list is not taken for data: [355, 25] may as well mean a mean and a spread.
+    if not (isinstance(given, Real) or hasattr(given, "__array__")):
+        return given
+    data = read_table(given, name)[0]
+    if data.ndim > 1 or not data.size:
+        raise ValueError(f"{name} must be one column of observations, got shape {data.shape}")
+    if gaps := int((~np.isfinite(data)).sum()):
+        raise ValueError(f"{name} has {gaps:,} missing or infinite values; drop or fill them")
+    values, counts = np.unique(data, return_counts=True)
+    return stats.rv_discrete(values=(values, counts / data.size))()
 
 
 def _first_float(holds: Callable[[Floats], Any], low: float, high: float, count: int) -> Floats:

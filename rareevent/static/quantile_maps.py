@@ -158,18 +158,16 @@ class _Staircases(_Lookup):
         return {column: edges[owner] for column, owner in self._columns.tolist()}
 
     def fill(self, values: Floats) -> Bools:
-        return _climb_stairs(values, self._columns, self._starts, self._edges, self._levels)
+        return _look_up_steps(values, self._columns, self._starts, self._edges, self._levels)
 
 
 def _staircase(marginal: Marginal) -> tuple[Floats, Floats]:
     """Edges, and the values between them."""
-    law = marginal.distribution
-    if marginal.is_frozen and hasattr(law.dist, "xk"):
-        masses = law.dist.pk
+    if marginal.listed is not None:
+        levels, masses = marginal.listed
         below, above = np.cumsum(masses), np.cumsum(masses[::-1])[::-1]
         below, above = np.append(0.0, below), np.append(above, 0.0)
         tails = stats.norm.ppf(np.minimum(below, above))
-        levels = law.dist.xk + (marginal.support[0] - law.dist.xk[0])
         return np.where(below < above, tails, -tails), levels
     centre = float(marginal.from_normal(np.zeros(1))[0])
     reach = 64
@@ -183,7 +181,7 @@ def _staircase(marginal: Marginal) -> tuple[Floats, Floats]:
 
 
 @cached_njit()
-def _climb_stairs(
+def _look_up_steps(
     values: Floats, columns: Ints, starts: Ints, edges: Floats, levels: Floats
 ) -> Bools:
     """``levels`` has the value just below each edge."""

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ import rareevent
 from rareevent import GaussianCopula, StudentCopula
 from rareevent.static.inputs import Inputs
 from rareevent.static.marginals import Marginal
+from rareevent.static.moments import from_moments
 
 FAR = np.array([-30, -11.3, -8.5, -6.1, -2.2, 0.1, 3.3, 6.7, 8.6, 11.7, 30])
 
@@ -127,6 +129,10 @@ def test_names_come_from_dicts_and_copulas():
         (lambda: Inputs([]), "1 to 10,000 inputs"),
         (lambda: Inputs([stats.norm()] * 10_001), "1 to 10,000 inputs"),
         (lambda: Inputs([stats.gamma]), "parameters given"),
+        (lambda: Inputs([1.0, 2.0]), "every input is a constant"),
+        (lambda: Inputs([np.array([1, np.nan])]), "missing"),
+        (lambda: Inputs([np.ma.masked_less([1, 2], 2)]), "missing"),
+        (lambda: Inputs({"a": stats.norm()}).bind(lambda a, b: a), "no input named .b."),
         (lambda: Inputs([stats.norm(0, -1)]), "invalid parameters"),
         (lambda: Inputs([stats.norm([0, 1])]), "array parameters"),
         (lambda: Inputs([stats.norm()] * 2, ["a", "a"]), "distinct names"),
@@ -138,3 +144,89 @@ def test_names_come_from_dicts_and_copulas():
 def test_bad_inputs_are_refused(build, message):
     with pytest.raises((TypeError, ValueError), match=message):
         build()
+
+
+OBSERVED = pd.DataFrame(
+    np.random.default_rng(0).normal(size=(37, 3)).round(1) @ np.triu(np.ones((3, 3))),
+    columns=["wave", "wind", "tide"],
+)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        [stats.gumbel_r(3, 2), stats.poisson(3), stats.bernoulli(1e-9), stats.uniform(), 4.5],
+        [np.array([3.0, 1, 1, 7]), stats.rv_histogram(([1, 3], [0, 1, 2])), stats.Normal()],
+        GaussianCopula([stats.expon(), stats.poisson(2)], copula_correlation=0.7),
+        GaussianCopula([stats.expon(), stats.norm()], copula_correlation=1),
+        [StudentCopula([stats.expon(), stats.norm()], 3, kendall=0.4)] * 2,
+        [stats.norm(), OBSERVED],
+    ],
+)
+def test_values_map_back_to_points_that_give_them(inputs):
+    model = Inputs(inputs)
+    values = model.values(2 * np.random.default_rng(1).standard_normal((300, model.dimension)))
+    np.testing.assert_allclose(model.values(model.points(values)), values, rtol=1e-6, atol=1e-7)
+
+
+def test_values_that_the_laws_cannot_give_have_no_point():
+    model = Inputs([stats.expon(), stats.poisson(3), 2.0])
+    points = model.points(np.array([[1, 1, 2], [-1, 1, 2], [1, 1.5, 2], [1, 1, 3]]))
+    assert np.isnan(points).all(axis=1).tolist() == [False, True, True, True]
+
+
+def test_observed_rows_are_drawn_whole_and_evenly():
+    assert Inputs(OBSERVED).names == ("wave", "wind", "tide")
+    rows, counts = np.unique(draw(OBSERVED), axis=0, return_counts=True)
+    np.testing.assert_array_equal(rows, np.unique(OBSERVED, axis=0))
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_a_labelled_correlation_is_matched_by_name():
+    matrix = pd.DataFrame([[1, 0, 0], [0, 1, 0.8], [0, 0.8, 1]], list("cab"), list("cab"))
+    laws = dict.fromkeys("abc", stats.norm())
+    for marginals, labelled in [(laws, matrix), (pd.Series(laws), matrix.loc[list("bca")])]:
+        copula = GaussianCopula(marginals, copula_correlation=labelled)
+        assert copula.copula_correlation[0].tolist() == [1, 0.8, 0]
+    unnamed = GaussianCopula([stats.norm()] * 3, copula_correlation=matrix)
+    assert Inputs(unnamed).names == ("c", "a", "b")
+    with pytest.raises(ValueError, match="another order"):
+        Inputs(unnamed, names=list("abc"))
+    with pytest.raises(ValueError, match="labelled"):
+        GaussianCopula(dict.fromkeys("abd", stats.norm()), pearson=matrix)
+
+
+@pytest.mark.parametrize(
+    "family", ["normal", "lognormal", "gumbel", "weibull", "frechet", "gamma", stats.uniform]
+)
+@pytest.mark.parametrize("cov", [0.002, 0.15, 2.0])
+def test_laws_have_the_moments_that_were_asked_for(family, cov):
+    law = from_moments(family, 50, cov=cov)
+    assert (law.mean(), law.std()) == pytest.approx((50, 50 * cov), rel=1e-6)
+
+
+def test_moments_with_ends_and_fixed_shapes():
+    for law in (
+        from_moments("beta", 5, 2, lower=1, upper=12),
+        from_moments("weibull", 5, 2, lower=1),
+        from_moments("t", 5, 2, df=4),
+    ):
+        assert (law.mean(), law.std()) == pytest.approx((5, 2))
+    with pytest.raises(ValueError, match="also give"):
+        from_moments("t", 5, 2)
+
+
+@pytest.mark.parametrize(
+    "score",
+    [
+        lambda x: x["load"] - x["strength"],
+        lambda x: x.T[1] - x[..., 0],
+        lambda load, strength: load - strength,
+        lambda load, strength=0, factor=1: factor * load - strength,
+        lambda **inputs: inputs["load"] - inputs["strength"],
+    ],
+)
+def test_a_score_may_read_its_inputs_by_name(score):
+    bound = Inputs({"strength": stats.norm(), "load": stats.norm()}).bind(score)
+    assert bound(np.array([[1.0, 5.0], [2.0, 3.0]])).tolist() == [4, 1]
+    assert bound(np.array([1.0, 5.0])) == 4
