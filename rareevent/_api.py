@@ -23,6 +23,7 @@ from rareevent.static.evaluator import ScoreError
 from rareevent.static.events import Event
 from rareevent.static.expectations import expectation
 from rareevent.static.modes import FailureMode
+from rareevent.static.moments import from_moments
 from rareevent.static.named.admissibility import Verdict, check_admissible
 from rareevent.static.named.conditioned import zero_variance_proposal
 from rareevent.static.named.cross_entropy import CrossEntropyEstimate, cross_entropy
@@ -137,6 +138,7 @@ __all__ = [
     "feynman_kac",
     "finite_cross_entropy",
     "finite_log_normalizers",
+    "from_moments",
     "gaussian_tail_bounds",
     "gaussian_tilt_efficiency",
     "hitting_probability",
