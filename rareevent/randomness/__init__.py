@@ -1,0 +1,6 @@
+"""The generator that the library hands to a user's simulator, and tilts of its draws.
+
+``generator.ScoreGenerator`` is a ``numpy.random.Generator`` that makes each draw from a standard
+normal score, by the inverse CDFs in ``quantiles``. Whoever supplies the scores can record, replay
+or tilt them.
+"""
