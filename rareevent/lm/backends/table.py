@@ -10,9 +10,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from rareevent.arrays import Floats, Ints
+from rareevent.lm.backends.cpu.logit_pass import pass_for
 from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.network import PAD, Forward, Network
-from rareevent.lm.engine.next_tokens import Features, NextTokens
+from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.prompts import as_token_ids
 from rareevent.lm.engine.vocabulary import Vocabulary
 
@@ -131,10 +132,11 @@ class _TableNetwork(Network):
             nodes[:, column] = np.where(token == PAD, PAD, states)
         distinct, rows = np.unique(states, return_inverse=True)
 
-        def one_hot(rows: Ints) -> Features:
-            return (distinct[rows, None] == np.arange(len(self._logits))).astype(np.float32)
+        def one_hot(rows: Ints) -> torch.Tensor:
+            return torch.from_numpy(distinct[rows, None] == np.arange(len(self._logits)))
 
-        next_tokens = NextTokens.from_logits(torch.from_numpy(self._logits[distinct]), one_hot)
+        logits = torch.from_numpy(self._logits[distinct])
+        next_tokens = NextTokens.from_logits(logits, one_hot, pass_for(logits))
         return Forward(nodes, next_tokens.select(rows), int((tokens != PAD).sum()))
 
     def batch_size(self, length: int) -> int:

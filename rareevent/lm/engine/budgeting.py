@@ -28,10 +28,9 @@ def spend_in_batches(
     ``"charge"``. Each round fits the budget at worst, and the next spends what it left. The number
     of samples so depends on their lengths, which biases a mean by the order of one sample's part.
     """
-    size = start.model.batch_size(start.prompt_work + max_tokens)
     batches: list[Batch] = []
     least = 1
-    while (rows := min(int((budget - batch_cost) / row_cost), size)) >= least:
+    while (rows := min(int((budget - batch_cost) / row_cost), start.batch_size)) >= least:
         count = int(budget / (batch_cost + rows * row_cost))
         tasks = [(start.repeat(rows), generator) for generator in run.generators(max(count, 1))]
         finished = run.map(task, tasks, work=lambda batch: float(batch["charge"]))

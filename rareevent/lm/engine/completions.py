@@ -48,11 +48,10 @@ class Completions:
     @cached_property
     def stopped(self) -> Bools:
         """Whether each ended on a stop token, rather than at the cap."""
-        last = np.arange(self.tokens.shape[1]) == self.lengths[:, None] - 1
-        return (last & self.model.is_stop[self.tokens]).any(axis=1)
+        stopped = self.lengths > 0
+        stopped[stopped] = self.model.is_stop[self.tokens[stopped, self.lengths[stopped] - 1]]
+        return stopped
 
     @cached_property
     def texts(self) -> list[str]:
-        ends = (self.lengths - self.stopped).tolist()
-        rows = [row[:end] for row, end in zip(self.tokens.tolist(), ends, strict=True)]
-        return self.model.vocabulary.decode(rows)
+        return self.model.vocabulary.texts(self.tokens, self.lengths - self.stopped)

@@ -1,4 +1,4 @@
-"""The pass over a step's logits: in torch on any device, and compiled on the CPU."""
+"""The pass over a step's logits, in plain torch, for any device."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -8,18 +8,19 @@ import torch
 from numpy.typing import NDArray
 
 from rareevent.arrays import Floats, Ints
-from rareevent.lm.backends.cpu import logit_kernels as kernels
-from rareevent.lm.backends.cpu.threads import split_rows
 from rareevent.lm.engine.token_classes import TokenClasses
+from rareevent.lm.engine.transfers import to_device, to_host
 
-# The most logits that the torch route holds in float64 at once.
-_CHUNK_LOGITS = 2**24
+_BLOCK = 512
+_CHUNK_LOGITS = 2**26  # the most that are worked on at once
+_FEW_CLASSES = 4
 
 
 class TorchPass:
     """Reductions and draws over ``(rows, vocabulary)`` float32 logits, which stay on their device.
 
-    Every method takes the rows to read, and makes one transfer to the host for all of them.
+    Every method takes the rows to read, and makes one transfer to the host for all of them. Sums
+    are float32 within a block and float64 across blocks, so that no rare token is lost to rounding.
     """
 
     def __init__(self, logits: torch.Tensor) -> None:
@@ -28,7 +29,7 @@ class TorchPass:
         if not np.isfinite(self.log_normalizers).all():
             raise ValueError(
                 "the model gave logits that hold NaN or +inf, or that are all -inf; "
-                "check its weights, and load it in float32"
+                "check its weights and its law, and load it in float32"
             )
 
     @staticmethod
@@ -36,159 +37,144 @@ class TorchPass:
         logits: torch.Tensor, rows: Ints, classes: TokenClasses, bias: Floats
     ) -> torch.Tensor:
         """The given rows of ``logits``, plus the bias of each token's class."""
-        tables = classes.on(logits.device)[torch.tensor(classes.choice(len(rows)))]
-        return logits[torch.tensor(rows)].add_(logits.new_tensor(bias)[tables.int()])
+        tables, device = classes.on(logits.device), logits.device
+        result = logits[to_device(rows, device)]
+        added, size = to_device(bias.astype(np.float32), device), _chunk_rows(logits)
+        choices = to_device(classes.choice(len(rows)), device).split(size)
+        for part, choice in zip(result.split(size), choices, strict=True):
+            part.add_(added[tables[choice].int()])
+        return result
 
     def values_at(self, rows: Ints, tokens: Ints) -> Floats:
-        return _to_host(self.logits[self._send(rows), self._send(tokens)].double())
+        places = rows * self.logits.shape[1] + tokens % self.logits.shape[1]
+        if not np.array_equal(places, self._last_read[0]):
+            values = self.logits.flatten()[to_device(places, self.logits.device)]
+            self._last_read = places, to_host(values).astype(np.float64)
+        return self._last_read[1]
 
     def draw(self, rows: Ints, uniforms: Floats) -> Ints:
-        return self._by_chunk(
-            lambda rows, uniforms: _invert(self._log_probabilities(rows).exp_(), uniforms),
-            rows,
-            uniforms,
-        )
-
-    def class_masses(self, rows: Ints, classes: TokenClasses) -> Floats:
-        tables = classes.on(self.logits.device)
-
-        def masses(rows: torch.Tensor, choice: torch.Tensor) -> torch.Tensor:
-            probabilities = self._log_probabilities(rows).exp_()
-            sums = probabilities.new_zeros(len(rows), classes.count)
-            # Unlike scatter_add, this gives the same rounding on every run on a GPU.
-            owners = torch.arange(len(rows), device=rows.device)[:, None]
-            return sums.index_put_((owners, tables[choice].long()), probabilities, accumulate=True)
-
-        return self._by_chunk(masses, rows, classes.choice(len(rows)))
+        return self._draw(lambda rows: self._gaps(rows).exp_(), rows, uniforms)
 
     def draw_in_class(
         self, rows: Ints, classes: TokenClasses, chosen: Ints, uniforms: Floats
     ) -> Ints:
         tables = classes.on(self.logits.device)
 
-        def draw(*arguments: torch.Tensor) -> torch.Tensor:
-            rows, choice, chosen, uniforms = arguments
-            inside = tables[choice] == chosen[:, None]
-            return _invert(self._log_probabilities(rows).exp_() * inside, uniforms)
+        def weights(rows: torch.Tensor, choice: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
+            return self._gaps(rows).exp_().mul_(tables[choice] == chosen[:, None])
 
-        return self._by_chunk(draw, rows, classes.choice(len(rows)), chosen, uniforms)
+        return self._draw(weights, rows, uniforms, classes.choice(len(rows)), chosen)
+
+    def class_masses(self, rows: Ints, classes: TokenClasses) -> Floats:
+        """Without scattering, which is slow on a GPU when most tokens share a class."""
+        choice = classes.choice(len(rows))
+        used = np.unique(choice).tolist()
+        if classes.count <= max(len(used), _FEW_CLASSES) or not used:
+            masses = to_host(self._masked_sums(rows, classes))
+        else:
+            parts = [self._sorted_sums(rows[choice == table], classes, table) for table in used]
+            masses = to_host(torch.cat(parts))[np.argsort(np.argsort(choice, kind="stable"))]
+        return masses / masses.sum(axis=1, keepdims=True, dtype=np.float64)
 
     def divergence(self, rows: Ints, other: Self, other_rows: Ints) -> Floats:
-        def divergence(rows: torch.Tensor, other_rows: torch.Tensor) -> torch.Tensor:
-            own, others = self._log_probabilities(rows), other._log_probabilities(other_rows)
-            terms = torch.where(others.isinf(), torch.inf, own.exp() * (own - others))
-            return terms.masked_fill_(own.isinf(), 0).sum(1)
+        def moments(rows: torch.Tensor, other_rows: torch.Tensor) -> torch.Tensor:
+            own, others = self._gaps(rows), other._gaps(other_rows)
+            terms = torch.where(others.isinf(), torch.inf, (own - others).mul_(own.exp()))
+            return _block_sums(terms.masked_fill_(own.isinf(), 0)).sum(1)
 
-        return self._by_chunk(divergence, rows, other_rows)
+        own, others = self._log_totals[rows], other._log_totals[other_rows]
+        return to_host(self._by_chunk(moments, rows, other_rows)) * np.exp(-own) - (own - others)
 
     def power_sum(
         self, rows: Ints, other: Self, other_rows: Ints, powers: tuple[float, float]
     ) -> Floats:
-        def power_sum(rows: torch.Tensor, other_rows: torch.Tensor) -> torch.Tensor:
-            own, others = self._log_probabilities(rows), other._log_probabilities(other_rows)
-            return own.mul_(powers[0]).add_(others, alpha=powers[1]).exp_().sum(1)
+        def sums(rows: torch.Tensor, other_rows: torch.Tensor) -> torch.Tensor:
+            logs = self._gaps(rows).mul_(powers[0]).add_(other._gaps(other_rows), alpha=powers[1])
+            return _block_sums(logs.exp_()).sum(1)
 
-        return self._by_chunk(power_sum, rows, other_rows)
-
-    def _summarise(self) -> tuple[Floats, Floats]:
-        def summarise(rows: torch.Tensor) -> torch.Tensor:
-            logits = self.logits[rows].double()
-            log_normalizers = logits.logsumexp(1)
-            probabilities = logits.sub_(log_normalizers[:, None]).exp_()
-            return torch.stack([log_normalizers, torch.special.entr(probabilities).sum(1)], 1)
-
-        summary = self._by_chunk(summarise, np.arange(len(self.logits)))
-        return summary[:, 0], summary[:, 1]
-
-    def _log_probabilities(self, rows: torch.Tensor) -> torch.Tensor:
-        return self.logits[rows].log_softmax(1, dtype=torch.float64)
-
-    def _by_chunk(self, function: Callable[..., torch.Tensor], *by_row: NDArray[Any]) -> Any:
-        size = max(_CHUNK_LOGITS // self.logits.shape[1], 1)
-        chunks = zip(*(self._send(array).split(size) for array in by_row), strict=True)
-        return _to_host(torch.cat([function(*chunk) for chunk in chunks]))
-
-    def _send(self, array: NDArray[Any]) -> torch.Tensor:
-        return torch.tensor(array).to(self.logits.device, non_blocking=True)
-
-
-class CompiledPass(TorchPass):
-    """The same on the CPU, where one read of the logits gives the summary and prepares the draw."""
+        scales = powers[0] * self._log_totals[rows] + powers[1] * other._log_totals[other_rows]
+        return to_host(self._by_chunk(sums, rows, other_rows)) * np.exp(-scales)
 
     def _summarise(self) -> tuple[Floats, Floats]:
-        self._values = self.logits.contiguous().numpy()
-        rows, width = self._values.shape
-        self._block_masses = np.empty((rows, -(-width // kernels.BLOCK)))
-        summary = np.empty(rows), np.empty(rows)
-        split_rows(kernels.summarise, (self._values, self._block_masses, *summary), (), width)
-        return summary
+        def sums(rows: torch.Tensor) -> torch.Tensor:
+            gaps = self._gaps(rows).clamp_(min=-1e3)  # an impossible token adds 0, not NaN
+            weights = gaps.exp()
+            totals = [_block_sums(terms).sum(1) for terms in (weights, gaps.mul_(weights))]
+            return torch.stack([self._tops[rows].double(), *totals], 1)
 
-    @staticmethod
-    def biased(
-        logits: torch.Tensor, rows: Ints, classes: TokenClasses, bias: Floats
+        self._tops = self.logits.amax(1)
+        self._last_read: tuple[Ints, Floats] = np.empty(0, np.int64), np.empty(0)
+        tops, totals, moments = to_host(self._by_chunk(sums, np.arange(len(self.logits)))).T
+        self._log_totals = np.log(totals)
+        return tops + self._log_totals, self._log_totals - moments / totals
+
+    def _gaps(self, rows: torch.Tensor) -> torch.Tensor:
+        """A copy of the rows' logits, less the largest of each."""
+        return self.logits[rows].sub_(self._tops[rows, None])
+
+    def _draw(
+        self, weigh: Callable[..., torch.Tensor], rows: Ints, uniforms: Floats, *by_row: Ints
+    ) -> Ints:
+        """Invert each row's distribution function: first the block, then the token in it."""
+        width = self.logits.shape[1]
+
+        def draw(uniforms: torch.Tensor, rows: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+            weights = weigh(rows, *rest)
+            block, fraction = _invert(_block_sums(weights), uniforms[:, None])
+            members = block * _BLOCK + torch.arange(_BLOCK, device=block.device)
+            inside = weights.gather(1, members.clamp(max=width - 1)).double() * (members < width)
+            tokens = members.gather(1, _invert(inside, fraction)[0])[:, 0]
+            values = self.logits[rows, tokens].double()  # the caller asks for these next
+            return torch.stack([torch.where(inside.any(1), tokens, -1).double(), values], 1)
+
+        drawn, values = to_host(self._by_chunk(draw, uniforms, rows, *by_row)).T
+        tokens = drawn.astype(np.int64)
+        self._last_read = rows * width + tokens, values
+        return tokens
+
+    def _masked_sums(self, rows: Ints, classes: TokenClasses) -> torch.Tensor:
+        tables = classes.on(self.logits.device)
+
+        def sums(rows: torch.Tensor, choice: torch.Tensor) -> torch.Tensor:
+            weights, kinds = self._gaps(rows).exp_(), tables[choice]
+            totals = [(weights * (kinds == kind)).sum(1) for kind in range(classes.count)]
+            return torch.stack(totals, 1)
+
+        return self._by_chunk(sums, rows, classes.choice(len(rows)))
+
+    def _sorted_sums(self, rows: Ints, classes: TokenClasses, table: int) -> torch.Tensor:
+        members, owners = classes.blocks(table, self.logits.device)
+
+        def sums(rows: torch.Tensor) -> torch.Tensor:
+            blocks = self._gaps(rows).exp_()[:, members].mul_(members >= 0).sum(2).double()
+            return blocks.new_zeros(len(rows), classes.count).index_add_(1, owners, blocks).float()
+
+        return self._by_chunk(sums, rows)
+
+    def _by_chunk(
+        self, function: Callable[..., torch.Tensor], *by_row: NDArray[Any]
     ) -> torch.Tensor:
-        result = np.empty((len(rows), logits.shape[1]), np.float32)
-        by_row = rows, classes.choice(len(rows)), result
-        shared = logits.contiguous().numpy(), classes.tables, bias.astype(np.float32)
-        split_rows(kernels.add_class_bias, by_row, shared, logits.shape[1])
-        return torch.from_numpy(result)
-
-    def values_at(self, rows: Ints, tokens: Ints) -> Floats:
-        return self._values[rows, tokens].astype(np.float64)
-
-    def draw(self, rows: Ints, uniforms: Floats) -> Ints:
-        tokens = np.empty_like(rows)
-        kernels.draw(rows, uniforms, tokens, self._values, self._block_masses)
-        return tokens
-
-    def class_masses(self, rows: Ints, classes: TokenClasses) -> Floats:
-        tables = len(classes.tables)
-        pairs, inverse = np.unique(rows * tables + classes.choice(len(rows)), return_inverse=True)
-        masses = np.empty((len(pairs), classes.count))
-        self._run(kernels.class_masses, (*np.divmod(pairs, tables), masses), classes.tables)
-        return masses[inverse]
-
-    def draw_in_class(
-        self, rows: Ints, classes: TokenClasses, chosen: Ints, uniforms: Floats
-    ) -> Ints:
-        tokens = np.empty_like(rows)
-        by_row = rows, classes.choice(len(rows)), chosen, uniforms, tokens
-        self._run(kernels.draw_in_class, by_row, classes.tables)
-        return tokens
-
-    def divergence(self, rows: Ints, other: Self, other_rows: Ints) -> Floats:
-        results = np.empty(len(rows))
-        by_row = rows, other_rows, results
-        self._run(kernels.divergence, by_row, other._values, other.log_normalizers)
-        return results
-
-    def power_sum(
-        self, rows: Ints, other: Self, other_rows: Ints, powers: tuple[float, float]
-    ) -> Floats:
-        results = np.empty(len(rows))
-        shared = other._values, other.log_normalizers, np.array(powers, np.float32)
-        self._run(kernels.power_sum, (rows, other_rows, results), *shared)
-        return results
-
-    def _run(self, kernel: Callable[..., None], by_row: tuple[Any, ...], *shared: Any) -> None:
-        shared = self._values, self.log_normalizers, *shared
-        split_rows(kernel, by_row, shared, self._values.shape[1])
+        size = _chunk_rows(self.logits)
+        parts = (to_device(array, self.logits.device).split(size) for array in by_row)
+        return torch.cat([function(*chunk) for chunk in zip(*parts, strict=True)])
 
 
-def pass_for(logits: torch.Tensor) -> type[TorchPass]:
-    return CompiledPass if logits.is_cpu else TorchPass
+def _chunk_rows(logits: torch.Tensor) -> int:
+    # A CPU wants a chunk to stay in its cache, and a GPU wants few launches.
+    return max(_CHUNK_LOGITS // (256 if logits.is_cpu else 1) // logits.shape[1], 1)
 
 
-def _invert(weights: torch.Tensor, uniforms: torch.Tensor) -> torch.Tensor:
-    """The entry of each row in which its uniform falls; -1 for a row of zeros."""
+def _block_sums(terms: torch.Tensor) -> torch.Tensor:
+    whole = terms.shape[1] // _BLOCK
+    head, rest = terms[:, : whole * _BLOCK], terms[:, whole * _BLOCK :]
+    return torch.cat([head.unflatten(1, (whole, _BLOCK)).sum(2), rest.sum(1, True)], 1).double()
+
+
+def _invert(weights: torch.Tensor, uniforms: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The entry of each row in which its uniform falls, and how far into it: ``(rows, 1)``."""
     cumulative = weights.cumsum(1)
-    possible = weights > 0
+    beyond = cumulative - uniforms * cumulative[:, -1:]
     # A parallel scan need not be monotone, so take the first possible entry past the target.
-    passed = possible & (cumulative > uniforms[:, None] * cumulative[:, -1:])
-    first = passed.byte().argmax(1)
-    first = torch.where(passed.any(1), first, weights.argmax(1))
-    return torch.where(possible.any(1), first, -1)
-
-
-def _to_host(tensor: torch.Tensor) -> Any:
-    return tensor.cpu().numpy()
+    passed = (weights > 0) & (beyond > 0)
+    first = torch.where(passed.any(1), passed.byte().argmax(1), weights.argmax(1))[:, None]
+    return first, (1 - beyond.gather(1, first) / weights.gather(1, first)).clamp_(0, 1)

@@ -11,9 +11,10 @@ from rareevent.arguments import as_count
 from rareevent.arrays import Bools, Ints
 from rareevent.lm.engine.law import Law
 from rareevent.lm.engine.network import Network
-from rareevent.lm.engine.prefixes import Prefixes
-from rareevent.lm.engine.prompts import Prompts, encode_prompts
+from rareevent.lm.engine.prefixes import Prefixes, Setup
+from rareevent.lm.engine.prompts import Prompts, as_token_ids, encode_prompts
 from rareevent.lm.engine.vocabulary import Vocabulary
+from rareevent.runtime.description import describe
 
 
 class Model:
@@ -22,15 +23,36 @@ class Model:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.law = Law()
+        self.chat_options: dict[str, Any] = {}
 
-    def with_law(self, **options: Any) -> Self:
+    def with_law(self, *, generation_config: Any = None, **options: Any) -> Self:
         """The same network under another law; options that are not given keep their values.
 
-        The options are ``temperature``, ``top_k``, ``top_p``, ``ignore_stop`` (treat stop tokens
-        as ordinary ones) and ``bias`` (a watermark).
+        ``temperature``, ``top_k``, ``top_p``, ``min_p``, ``repetition_penalty`` and
+        ``stop_strings`` are those of transformers. The others:
+
+        presence_penalty, frequency_penalty: taken from the logit of a token that the completion
+            holds: once, and once for each occurrence.
+        token_bias: a number to add to the logit of each token, given by its id or its text.
+        ignore_stop: treat stop tokens as ordinary ones.
+        bias: a watermark.
+        generation_config: True for the checkpoint's own, or a ``GenerationConfig``. It sets the
+            options that ``generate`` would follow; those given here override it.
         """
+        if generation_config not in (None, False):
+            options = self.network.shipped_law(generation_config) | options
+        law = dataclasses.replace(self.law, **options)
+        biases = {self._token_id(token): float(bias) for token, bias in law.token_bias.items()}
         model = copy.copy(self)
-        model.law = dataclasses.replace(self.law, **options)
+        model.law = dataclasses.replace(law, token_bias=dict(sorted(biases.items())))
+        if law.stop_strings and not len(model.stop_tokens):
+            raise ValueError("stop_strings need a model with a stop token, and ignore_stop=False")
+        return model
+
+    def with_chat(self, **options: Any) -> Self:
+        """The same model with options for its chat template: ``tools``, ``enable_thinking``."""
+        model = copy.copy(self)
+        model.chat_options = self.chat_options | options
         return model
 
     @property
@@ -66,7 +88,13 @@ class Model:
     def settings(self) -> dict[str, Any]:
         """The network's identity and the law's options, as a result records them."""
         stops = {"stop_tokens": list(self.network.stop_tokens)}
-        return self.network.describe() | stops | self.law.settings
+        chat = {"chat": describe(self.chat_options)} if self.chat_options else {}
+        return self.network.describe() | stops | self.law.settings | chat
+
+    @property
+    def remarks(self) -> dict[str, str]:
+        """What a printed result says about the model."""
+        return {"law": str(self.law)} | self.network.remarks(self.law)
 
     def describe(self) -> dict[str, Any]:
         return self.settings
@@ -78,18 +106,20 @@ class Model:
     def start(self, prompt: Prompts, max_tokens: int) -> Prefixes:
         """An empty completion of each prompt, once ``max_tokens`` more are known to fit."""
         max_tokens = as_count("max_tokens", max_tokens)
-        prompts = encode_prompts(self.vocabulary, prompt)
+        prompts = encode_prompts(self.vocabulary, prompt, self.chat_options)
         for length in sorted(set(map(len, prompts)), reverse=True):
             self.network.check_length(length, max_tokens)
-        return Prefixes.empty(self, prompts)
+        return Prefixes.empty(self, prompts, Setup(max_tokens))
 
     def __repr__(self) -> str:
-        default = Law().settings
-        changed = {
-            name: value for name, value in self.law.settings.items() if value != default[name]
-        }
-        options = "".join(f", {name}={value!r}" for name, value in changed.items())
+        options = "".join(f", {name}={value!r}" for name, value in self.law.changes.items())
         return f"<{type(self).__name__} {self.network.describe()['name']}{options}>"
+
+    def _token_id(self, token: int | str) -> int:
+        ids = self.vocabulary.encode(token) if isinstance(token, str) else [token]
+        if len(ids) != 1:
+            raise ValueError(f"token_bias takes single tokens, but {token!r} has {len(ids)}")
+        return int(as_token_ids("token_bias", ids, self.vocabulary)[0])
 
 
 def check_companion(role: str, other: Model, start: Prefixes, max_tokens: int) -> None:

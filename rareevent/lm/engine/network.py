@@ -46,6 +46,18 @@ class Network(ABC):
     def describe(self) -> dict[str, Any]:
         """What identifies the network in a result."""
 
+    def shipped_law(self, config: Any = True) -> dict[str, Any]:
+        """The options of the law under a generation config; True is the checkpoint's own."""
+        raise ValueError("only a transformers model has a generation config")
+
+    def remarks(self, law: Any) -> dict[str, str]:
+        """What the reader of a result should know about the network, and its own law."""
+        return {}
+
+    def digest(self) -> str:
+        """Changes with any one weight."""
+        return str(self.describe())
+
     def check_length(self, prompt_length: int, max_tokens: int) -> None:
         total = prompt_length + max_tokens
         if self.context_window is not None and total > self.context_window:

@@ -1,7 +1,7 @@
 """The next-token distributions of a batch of prefixes."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,50 +9,54 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from rareevent.arrays import Floats, Ints
-from rareevent.lm.engine import logit_pass
+from rareevent.lm.engine.logit_pass import TorchPass
 from rareevent.lm.engine.token_classes import TokenClasses
+from rareevent.lm.engine.transfers import to_device, to_host
 
 Features = NDArray[np.float32]
+Hidden = Callable[[Ints], torch.Tensor]  # the hidden states of given rows
 
 
 class _Logits:
     """Distinct rows of logits, and the pass over them, which is made once and only if needed."""
 
-    def __init__(self, values: torch.Tensor) -> None:
-        self.values = values
+    def __init__(self, values: torch.Tensor, scanner: type[TorchPass]) -> None:
+        self.values, self.scanner = values, scanner
 
     @cached_property
-    def scan(self) -> logit_pass.TorchPass:
-        return logit_pass.pass_for(self.values)(self.values)
+    def scan(self) -> TorchPass:
+        return self.scanner(self.values)
 
 
 class NextTokens:
     """One distribution over the vocabulary for each row. Results are NumPy arrays.
 
-    Rows may share logits, so selecting or repeating them costs nothing.
+    Rows may share logits, so selecting or repeating them costs nothing. On a GPU each question
+    is one wait for the device, so ask it once for all rows.
     """
 
-    def __init__(
-        self, logits: _Logits, rows: Ints, hidden: Callable[[Ints], Features], hidden_rows: Ints
-    ) -> None:
+    def __init__(self, logits: _Logits, rows: Ints, hidden: Hidden, hidden_rows: Ints) -> None:
         self._logits, self._rows = logits, rows
         self._hidden, self._hidden_rows = hidden, hidden_rows
 
     @classmethod
     def from_logits(
-        cls, logits: torch.Tensor, hidden: Callable[[Ints], Features] | None = None
+        cls,
+        logits: torch.Tensor,
+        hidden: Hidden | None = None,
+        scanner: type[TorchPass] = TorchPass,
     ) -> "NextTokens":
-        """From ``(rows, vocabulary)`` logits. ``hidden`` gives the hidden states of given rows."""
+        """From ``(rows, vocabulary)`` logits, which ``scanner`` reads."""
         rows = np.arange(len(logits))
-        return cls(_Logits(logits.detach().float()), rows, hidden or _no_features, rows)
+        return cls(_Logits(logits.detach().float(), scanner), rows, hidden or _no_features, rows)
 
     @classmethod
     def concatenate(cls, parts: Sequence["NextTokens"]) -> "NextTokens":
         if len(parts) == 1:
             return parts[0]
-        hidden = np.concatenate([part.hidden() for part in parts])
+        hidden = torch.cat([part._hidden(part._hidden_rows) for part in parts])
         logits = torch.cat([part.logits() for part in parts])
-        return cls.from_logits(logits, hidden.__getitem__)
+        return cls.from_logits(logits, partial(take_rows, hidden), parts[0]._logits.scanner)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -67,15 +71,21 @@ class NextTokens:
 
     def logits(self) -> torch.Tensor:
         """A ``(rows, vocabulary)`` copy of the logits, on the model's device."""
-        return self._logits.values[torch.from_numpy(self._rows)]
+        return take_rows(self._logits.values, self._rows)
 
-    def hidden(self) -> Features:
-        """The last hidden state of each row; for a table model, its state as a one-hot vector."""
-        return self._hidden(self._hidden_rows)
+    def hidden(self, width: int | None = None) -> Features:
+        """The last hidden state of each row; for a table model, its state as a one-hot vector.
+
+        Longer ones are brought to ``width`` on the device, by one fixed random projection.
+        """
+        states = self._hidden(self._hidden_rows).float()
+        if width is not None and width < states.shape[1]:
+            states = states @ _projection(states.shape[1], width, states.device)
+        return to_host(states)
 
     def probabilities(self) -> Floats:
         """Every probability, ``(rows, vocabulary)``. For small cases: it leaves the fast path."""
-        return self.logits().softmax(1, dtype=torch.float64).cpu().numpy()
+        return to_host(self.logits().softmax(1, dtype=torch.float64))
 
     def entropy(self) -> Floats:
         return self._logits.scan.entropies[self._rows]
@@ -94,9 +104,9 @@ class NextTokens:
 
     def top(self, count: int) -> tuple[Ints, Floats]:
         """Each row's likeliest tokens and their log probabilities, ``(rows, count)``."""
-        best = self._logits.values.topk(min(count, self.vocab_size)).indices
-        tokens = best.cpu().numpy()[self._rows]
-        return tokens, self.log_probabilities(tokens)
+        values, tokens = self._logits.values.topk(min(count, self.vocab_size))
+        values, tokens = to_host(torch.stack([values.double(), tokens.double()]))[:, self._rows]
+        return tokens.astype(np.int64), values - self._logits.scan.log_normalizers[self._rows, None]
 
     def draw(self, uniforms: ArrayLike) -> Ints:
         """For each row, the token at which its distribution function passes its uniform."""
@@ -143,39 +153,61 @@ class NextTokens:
 
     def transformed(self, function: Callable[[torch.Tensor], torch.Tensor]) -> "NextTokens":
         """The distributions after a function that treats each row of logits alike."""
-        logits = _Logits(function(self._logits.values))
+        logits = _Logits(function(self._logits.values), self._logits.scanner)
         return NextTokens(logits, self._rows, self._hidden, self._hidden_rows)
+
+    def edited(self, edit: Callable[[torch.Tensor], None]) -> "NextTokens":
+        """The distributions after a function has changed a copy of each row's logits in place."""
+        edit(values := self.logits())
+        return self._with_own_rows(values)
+
+    def resized(self, width: int) -> "NextTokens":
+        """The distributions given a token below ``width``, with that many logits."""
+        if (added := width - self.vocab_size) == 0:
+            return self
+        return self.transformed(partial(torch.nn.functional.pad, pad=(0, added), value=-np.inf))
 
     def biased(self, classes: TokenClasses, bias: Floats) -> "NextTokens":
         """The distributions after adding ``bias[class]`` to each token's logit."""
         bias = np.asarray(bias, dtype=np.float64)
         if bias.shape != (classes.count,):
             raise ValueError(f"expected a bias for each of {classes.count} classes")
-        logits = self._logits.values
-        values = logit_pass.pass_for(logits).biased(
-            logits, self._rows, self._checked(classes), bias
-        )
-        return NextTokens(_Logits(values), np.arange(len(self)), self._hidden, self._hidden_rows)
+        logits, classes = self._logits, self._checked(classes)
+        return self._with_own_rows(logits.scanner.biased(logits.values, self._rows, classes, bias))
 
-    def _partner(self, other: "NextTokens") -> tuple[logit_pass.TorchPass, Ints]:
+    def _with_own_rows(self, values: torch.Tensor) -> "NextTokens":
+        logits = _Logits(values, self._logits.scanner)
+        return NextTokens(logits, np.arange(len(self)), self._hidden, self._hidden_rows)
+
+    def _partner(self, other: "NextTokens") -> tuple[TorchPass, Ints]:
         if (len(other), other.vocab_size) != (len(self), self.vocab_size):
             raise ValueError("the two batches of distributions differ in shape")
-        device = self._logits.values.device
-        if other._logits.values.device != device:
-            other = other.transformed(lambda logits: logits.to(device))
-        return other._logits.scan, other._rows
+        own, theirs = self._logits, other._logits
+        if (theirs.values.device, theirs.scanner) != (own.values.device, own.scanner):
+            theirs = _Logits(theirs.values.to(own.values.device), own.scanner)
+        return theirs.scan, other._rows
 
     def _by_row(self, values: ArrayLike, dtype: type) -> NDArray[Any]:
         return np.array(np.broadcast_to(np.asarray(values, dtype=dtype), len(self)))
 
     def _checked(self, classes: TokenClasses) -> TokenClasses:
-        if classes.tables.shape[1] != self.vocab_size:
+        if classes.shape[1] != self.vocab_size:
             raise ValueError(
-                f"the classes cover {classes.tables.shape[1]:,} tokens, "
+                f"the classes cover {classes.shape[1]:,} tokens, "
                 f"but the model has {self.vocab_size:,} logits"
             )
         return classes
 
 
-def _no_features(rows: Ints) -> Features:
-    return np.empty((len(rows), 0), np.float32)
+def take_rows(tensor: torch.Tensor, rows: Ints) -> torch.Tensor:
+    return tensor[to_device(rows, tensor.device)]
+
+
+def _no_features(rows: Ints) -> torch.Tensor:
+    return torch.empty(len(rows), 0)
+
+
+@cache
+def _projection(size: int, width: int, device: torch.device) -> torch.Tensor:
+    matrix = np.random.default_rng(0).standard_normal((size, width), np.float32)
+    return to_device(matrix / np.float32(np.sqrt(size)), device)

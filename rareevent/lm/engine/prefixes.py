@@ -18,26 +18,40 @@ if TYPE_CHECKING:
     from rareevent.lm.engine.model import Model
 
 
-@dataclass
 class Meter:
-    """Token positions put through a model, prompts apart."""
+    """Token positions put through a model, prompts apart. ``outer`` counts them too."""
 
-    tokens: int = 0
-    outer: Meter | None = None  # a meter that counts these tokens too
+    def __init__(self, outer: Meter | None = None) -> None:
+        # Private, since a checkpoint knows a task by the public attributes of its arguments.
+        self._tokens, self.outer = 0, outer
+
+    @property
+    def tokens(self) -> int:
+        return self._tokens
 
     def add(self, tokens: int) -> None:
-        self.tokens += tokens
+        self._tokens += tokens
         if self.outer is not None:
             self.outer.add(tokens)
 
 
-class _Root:
+@dataclass
+class Setup:
+    """What all the batches of a run share, under every model; see ``pin``."""
+
+    max_tokens: int = 1
+    batch_size: int | None = None
+    # Set where the models' heads are padded differently. Each then draws only tokens that exist.
+    common_width: int | None = None
+
+
+class Root:
     """The prompts of a batch. Each process reads them once, when they are first needed."""
 
-    def __init__(self, model: Model, prompts: list[Ints]) -> None:
-        self.model, self.prompts = model, prompts
+    def __init__(self, model: Model, prompts: list[Ints], setup: Setup) -> None:
+        self.model, self.prompts, self.setup = model, prompts, setup
         self.last_tokens = np.array([ids[-1] if len(ids) else 0 for ids in prompts])
-        self.companions: dict[Model, _Root] = {}
+        self._companions: dict[Model, Root] = {}
 
     @cached_property
     def reading(self) -> Forward:
@@ -45,8 +59,18 @@ class _Root:
         no_history = np.empty((len(self.prompts), 0), dtype=np.int64)
         return self.model.network.forward(no_history, padded(self.prompts))
 
+    def under(self, model: Model) -> Root:
+        if model not in self._companions:
+            self._companions[model] = Root(model, self.prompts, self.setup)
+        return self._companions[model]
+
+    def fitting_batch_size(self, models: Sequence[Model]) -> int:
+        """How many completions this machine should run at once, if all the models read them."""
+        length = max(map(len, self.prompts)) + self.setup.max_tokens
+        return min(model.batch_size(length) for model in models)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Root, (self.model, self.prompts)
+        return Root, (self.model, self.prompts, self.setup)
 
 
 @dataclass(eq=False, repr=False)
@@ -57,7 +81,7 @@ class Prefixes:
     rearranges indices, so keeping a reference to a batch is a fork of it.
     """
 
-    _root: _Root
+    root: Root
     origins: Ints  # the prompt of each row
     tokens: Ints  # (rows, width), padded on the right with -1
     lengths: Ints
@@ -69,20 +93,21 @@ class Prefixes:
         self.model.network.hold(self._nodes)
 
     @classmethod
-    def empty(cls, model: Model, prompts: list[Ints]) -> Prefixes:
+    def empty(cls, model: Model, prompts: list[Ints], setup: Setup | None = None) -> Prefixes:
         origins, nothing = np.arange(len(prompts)), np.empty((len(prompts), 0), dtype=np.int64)
-        return cls(_Root(model, prompts), origins, nothing, 0 * origins, Meter(), nothing)
+        root = Root(model, prompts, setup or Setup())
+        return cls(root, origins, nothing, 0 * origins, Meter(), nothing)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Prefixes]) -> Prefixes:
         """The rows of batches that come from one start, on the first batch's meter."""
         if len(parts) == 1:
             return parts[0]
-        if any(part._root is not parts[0]._root for part in parts):
+        if any(part.root is not parts[0].root for part in parts):
             raise ValueError("only prefixes that come from one call of start can be joined")
         width = max(part.tokens.shape[1] for part in parts)
         return cls(
-            parts[0]._root,
+            parts[0].root,
             np.concatenate([part.origins for part in parts]),
             np.concatenate([widened(part.tokens, width) for part in parts]),
             np.concatenate([part.lengths for part in parts]),
@@ -95,12 +120,12 @@ class Prefixes:
 
     @property
     def model(self) -> Model:
-        return self._root.model
+        return self.root.model
 
     @property
     def prompt_ids(self) -> list[Ints]:
         """The tokens of each prompt; ``origins`` indexes this list."""
-        return self._root.prompts
+        return self.root.prompts
 
     @property
     def prompt_work(self) -> int:
@@ -108,19 +133,28 @@ class Prefixes:
         return sum(map(len, {ids.tobytes(): ids for ids in self.prompt_ids}.values()))
 
     @property
+    def batch_size(self) -> int:
+        """How many rows to put through the model at once."""
+        return self.root.setup.batch_size or self.root.fitting_batch_size([self.model])
+
+    @property
     def last_tokens(self) -> Ints:
         """Each row's last token; its prompt's last token if it is empty (0 with no prompt)."""
-        last = self._root.last_tokens[self.origins]
+        last = self.root.last_tokens[self.origins]
         started = np.flatnonzero(self.lengths)
         last[started] = self.tokens[started, self.lengths[started] - 1]
         return last
+
+    def restart(self, prompts: Sequence[Ints]) -> Prefixes:
+        """An empty completion of each of these prompts, in the same run but with new caches."""
+        return Prefixes.empty(self.model, list(prompts), self.root.setup)
 
     def select(self, rows: ArrayLike) -> Prefixes:
         """The given rows, which may repeat; or the rows where a mask is true."""
         index = np.asarray(rows)
         index = np.flatnonzero(index) if index.dtype == bool else index.astype(np.int64)
         return Prefixes(
-            self._root,
+            self.root,
             self.origins[index],
             self.tokens[index],
             self.lengths[index],
@@ -166,20 +200,21 @@ class Prefixes:
 
     def under(self, model: Model) -> Prefixes:
         """The same prompts and tokens for another model to read, on the same meter."""
-        if model not in self._root.companions:
-            self._root.companions[model] = _Root(model, self.prompt_ids)
-        root = self._root.companions[model]
-        return replace(self, _root=root, _nodes=np.empty((len(self), 0), np.int64), _next=None)
+        root = self.root.under(model)
+        return replace(self, root=root, _nodes=np.empty((len(self), 0), np.int64), _next=None)
 
     def next_tokens(self) -> NextTokens:
         """The distribution of each row's next token under the model's law."""
         if self._next is None:
-            self._next = self.model.law.apply(self._read(), self)
+            raw, width = self._read(), self.root.setup.common_width
+            if width is not None:
+                raw = raw.resized(self.model.vocabulary.token_count).resized(raw.vocab_size)
+            self._next = self.model.law.apply(raw, self).resized(width or raw.vocab_size)
         return self._next
 
     def _read(self) -> NextTokens:
         """Put the unread tokens through the network; the last one always, for its logits."""
-        prompt_nodes, after_prompts, *_ = self._root.reading
+        prompt_nodes, after_prompts, *_ = self.root.reading
         started = self.lengths > 0
         if not started.any():
             return after_prompts.select(self.origins)

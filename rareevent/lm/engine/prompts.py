@@ -1,5 +1,6 @@
 """Prompts, as users write them, turned into token ids."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -29,9 +30,9 @@ def is_one_prompt(prompt: Prompts) -> bool:
     return len(prompt) == 0 or isinstance(prompt[0], Integral | float | Mapping)
 
 
-def encode_prompts(vocabulary: Vocabulary, prompts: Prompts) -> list[Ints]:
+def encode_prompts(vocabulary: Vocabulary, prompts: Prompts, chat: Mapping[str, Any]) -> list[Ints]:
     listed: Any = [prompts] if is_one_prompt(prompts) else prompts
-    return [_encode(vocabulary, prompt) for prompt in listed]
+    return [_encode(vocabulary, prompt, chat) for prompt in listed]
 
 
 def as_token_ids(name: str, tokens: Any, vocabulary: Vocabulary) -> Ints:
@@ -47,13 +48,27 @@ def as_token_ids(name: str, tokens: Any, vocabulary: Vocabulary) -> Ints:
     return ids.astype(np.int64)
 
 
-def _encode(vocabulary: Vocabulary, prompt: Any) -> Ints:
+def _encode(vocabulary: Vocabulary, prompt: Any, chat: Mapping[str, Any]) -> Ints:
     if not is_one_prompt(prompt):
         raise TypeError("a list of prompts must not be nested")
-    if isinstance(prompt, str):
-        prompt = vocabulary.encode_prompt(prompt)
-    elif len(prompt) == 0:
-        prompt = vocabulary.encode_prompt("")
+    text: Any = ""  # that the completion continues
+    if isinstance(prompt, str) or len(prompt) == 0:
+        text = prompt if len(prompt) else ""
+        prompt = vocabulary.encode_prompt(text)
     elif isinstance(prompt[0], Mapping):
-        prompt = vocabulary.encode_chat(prompt)
-    return as_token_ids("the prompt", prompt, vocabulary)
+        text = prompt[-1].get("content") if prompt[-1].get("role") == "assistant" else ""
+        prompt = vocabulary.encode_chat(prompt, chat)
+    ids = as_token_ids("the prompt", prompt, vocabulary)
+    if isinstance(text, str) and text.endswith(" ") and _splits_a_word(vocabulary, ids[-1]):
+        warnings.warn(
+            f"The prompt that ends in {text[-20:]!r} ends in a space. This model's tokens begin "
+            "with their space, so the next word's usual token is split and far less likely. "
+            "The prompt is used as given; remove the space unless you mean it.",
+            stacklevel=1,  # one place, so that Python shows it once for a prompt
+        )
+    return ids
+
+
+def _splits_a_word(vocabulary: Vocabulary, last: int) -> bool:
+    pieces = vocabulary.token_bytes
+    return pieces[last].endswith(b" ") and any(x[:1] == b" " and x[1:2].isalpha() for x in pieces)

@@ -1,15 +1,25 @@
 """Tokens as bytes and text."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
+
+import numpy as np
+
+from rareevent.arrays import Ints
+from rareevent.lm.engine.splicing import Splicer
 
 Chat = Sequence[Mapping[str, Any]]
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _REPLACEMENT = "\ufffd"
+_SPLICING_COST = 8
+# Decoders whose work on a token does not depend on its neighbours.
+_LOCAL_DECODERS = {"ByteLevel", "Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
 
 
 class Vocabulary(ABC):
@@ -27,6 +37,11 @@ class Vocabulary(ABC):
     def token_bytes(self) -> list[bytes]:
         """What each token adds in the middle of a text; nothing for a special token."""
 
+    @cached_property
+    def token_count(self) -> int:
+        """The number of logits, less those at the end that only pad the model's head."""
+        return 1 + max(token for token, name in enumerate(self.names) if name is not None)
+
     @property
     def opening_bytes(self) -> list[bytes]:
         """The same for the first token of a text, where some tokenizers drop a space."""
@@ -40,10 +55,15 @@ class Vocabulary(ABC):
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         """The text of each sequence, without special tokens."""
 
+    def texts(self, tokens: Ints, lengths: Ints) -> list[str]:
+        """``decode`` of the first ``lengths`` tokens of each row."""
+        rows = zip(tokens.tolist(), lengths.tolist(), strict=True)
+        return self.decode([row[:length] for row, length in rows])
+
     def encode_prompt(self, text: str) -> list[int]:
         return self.encode(text)
 
-    def encode_chat(self, messages: Chat) -> list[int]:
+    def encode_chat(self, messages: Chat, options: Mapping[str, Any]) -> list[int]:
         raise ValueError("this model has no chat template; pass the prompt as text or token ids")
 
     def check_same(self, other: "Vocabulary", role: str) -> None:
@@ -52,13 +72,12 @@ class Vocabulary(ABC):
             return
         problem = f"the model and its {role} must share a vocabulary, but"
         if other.size != self.size:
-            raise ValueError(f"{problem} they have {self.size:,} and {other.size:,} logits")
-        if other.names != self.names:
-            token = next(i for i, name in enumerate(self.names) if name != other.names[i])
-            raise ValueError(
-                f"{problem} token {token} is {self.names[token]!r} in the model "
-                f"and {other.names[token]!r} in the {role}"
-            )
+            problem += f" they have {self.size:,} and {other.size:,} logits, and"
+        for token, (own, theirs) in enumerate(zip_longest(self.names, other.names)):
+            if own != theirs:
+                raise ValueError(
+                    f"{problem} token {token} is {own!r} in the model and {theirs!r} in the {role}"
+                )
 
 
 class TokenizerVocabulary(Vocabulary):
@@ -66,6 +85,7 @@ class TokenizerVocabulary(Vocabulary):
 
     def __init__(self, tokenizer: Any, size: int, start_token: int | None) -> None:
         self.tokenizer, self.size, self._start_token = tokenizer, size, start_token
+        self._decoded = 0
 
     @cached_property
     def names(self) -> list[str | None]:
@@ -101,16 +121,25 @@ class TokenizerVocabulary(Vocabulary):
             raise ValueError("the prompt is empty and the model has no start token; give a prompt")
         return [self._start_token]
 
-    def encode_chat(self, messages: Chat) -> list[int]:
+    def encode_chat(self, messages: Chat, options: Mapping[str, Any]) -> list[int]:
         if not self.tokenizer.chat_template:
-            return super().encode_chat(messages)
+            return super().encode_chat(messages, options)
         continues = messages[-1].get("role") == "assistant"
-        return self.tokenizer.apply_chat_template(
-            list(messages),
-            add_generation_prompt=not continues,
-            continue_final_message=continues,
-            return_dict=False,
-        )
+        ending = {"add_generation_prompt": not continues, "continue_final_message": continues}
+        keywords = ending | dict(options) | {"tokenize": True, "return_dict": False}
+        return self.tokenizer.apply_chat_template(list(messages), **keywords)
+
+    def texts(self, tokens: Ints, lengths: Ints) -> list[str]:
+        self._decoded += int(lengths.sum())
+        # Splicing first decodes every token of the vocabulary, which a small job never repays.
+        if self._decoded < _SPLICING_COST * self.size or self._splicer is None:
+            return super().texts(tokens, lengths)
+        splicer, mends_alike = self._splicer
+        texts = splicer.texts(tokens, lengths)
+        broken = [] if mends_alike else [i for i, text in enumerate(texts) if _REPLACEMENT in text]
+        for row, text in zip(broken, super().texts(tokens[broken], lengths[broken]), strict=True):
+            texts[row] = text
+        return texts
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         tokenizer = self.tokenizer
@@ -120,9 +149,28 @@ class TokenizerVocabulary(Vocabulary):
         # What tokenizer.decode does, without its cost for each call.
         backend = tokenizer.backend_tokenizer
         texts = [backend.decode(list(row), skip_special_tokens=True) for row in sequences]
-        if tokenizer.clean_up_tokenization_spaces and type(backend.model).__name__ != "BPE":
+        if self._cleans_up:
             return [tokenizer.clean_up_tokenization(text) for text in texts]
         return texts
+
+    @property
+    def _cleans_up(self) -> bool:
+        kind = type(self.tokenizer.backend_tokenizer.model).__name__
+        return self.tokenizer.clean_up_tokenization_spaces and kind != "BPE"
+
+    @cached_property
+    def _splicer(self) -> tuple[Splicer, bool] | None:
+        """One that agrees with ``decode``, and whether it does so on broken characters too."""
+        decoder = self.tokenizer.is_fast and self.tokenizer.backend_tokenizer.decoder
+        if not decoder or self._cleans_up:
+            return None
+        state = json.loads(decoder.__getstate__())
+        kinds = {step["type"] for step in state.get("decoders", [state])}
+        splicer, rng = Splicer(self.token_bytes, self.opening_bytes), np.random.default_rng(0)
+        trial = rng.integers(self.size, size=(256, 4)), np.full(256, 4)
+        pairs = zip(splicer.texts(*trial), super().texts(*trial), strict=True)
+        agrees = all(own == true or _REPLACEMENT in own for own, true in pairs)
+        return (splicer, kinds == {"ByteLevel"}) if agrees and kinds <= _LOCAL_DECODERS else None
 
     @cached_property
     def _alone(self) -> list[str]:

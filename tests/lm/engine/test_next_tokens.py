@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy import special
 
+from rareevent.lm.backends.cpu.logit_pass import CompiledPass
 from rareevent.lm.engine import logit_pass
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.token_classes import TokenClasses
@@ -13,11 +14,10 @@ CUDA = pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_availabl
 
 @pytest.fixture(params=["compiled", "torch", CUDA])
 def make(request, monkeypatch):
-    if request.param == "torch":
-        monkeypatch.setattr(logit_pass, "pass_for", lambda _: logit_pass.TorchPass)
-        monkeypatch.setattr(logit_pass, "_CHUNK_LOGITS", 50 * WIDTH)
+    monkeypatch.setattr(logit_pass, "_CHUNK_LOGITS", 256 * 50 * WIDTH)
+    scanner = CompiledPass if request.param == "compiled" else logit_pass.TorchPass
     device = "cuda" if request.param == "cuda" else "cpu"
-    return lambda logits: NextTokens.from_logits(torch.tensor(logits, device=device))
+    return lambda logits: NextTokens.from_logits(torch.tensor(logits, device=device), None, scanner)
 
 
 def awkward_logits(seed=0):
@@ -78,10 +78,13 @@ def test_draws_follow_the_distribution_and_avoid_impossible_tokens(make):
 
 
 @pytest.mark.parametrize("count", [2, 4, 5, 300])
-def test_class_masses_and_bias_with_a_table_for_each_row(make, count):
+@pytest.mark.parametrize("stacked", [False, True])
+def test_class_masses_and_bias_with_a_table_for_each_row(make, count, stacked):
     rng, logits = np.random.default_rng(0), awkward_logits()
     tables, choice = rng.integers(count, size=(3, WIDTH)), np.array([2, 0, 1, 1, 2, 0])
-    classes = TokenClasses(tables, count).choose(choice)
+    stack = TokenClasses.stack([TokenClasses(table, count) for table in tables])
+    classes = (stack if stacked else TokenClasses(tables, count)).choose(choice)
+    assert classes.of(np.arange(6)).tolist() == tables[choice, np.arange(6)].tolist()
     pairs = zip(tables[choice], np.exp(exact_logs(logits)), strict=True)
     expected = [np.bincount(table, weights, count) for table, weights in pairs]
     np.testing.assert_allclose(make(logits).class_masses(classes), expected, 2e-5, 1e-30)
@@ -116,9 +119,8 @@ def test_broken_logits_are_refused(make, bad):
 
 def test_the_torch_route_transfers_once_whatever_the_rows(monkeypatch):
     sizes = []
-    monkeypatch.setattr(logit_pass, "pass_for", lambda _: logit_pass.TorchPass)
-    monkeypatch.setattr(logit_pass, "_CHUNK_LOGITS", 4 * WIDTH)
-    monkeypatch.setattr(logit_pass, "_to_host", lambda x: sizes.append(x.numel()) or x.numpy())
+    monkeypatch.setattr(logit_pass, "_CHUNK_LOGITS", 256 * 4 * WIDTH)
+    monkeypatch.setattr(logit_pass, "to_host", lambda x: sizes.append(x.numel()) or x.numpy())
     next_tokens = NextTokens.from_logits(torch.zeros(50, WIDTH))
     next_tokens.log_probabilities(next_tokens.draw(0.5))
-    assert sizes == [100, 50, 50]
+    assert sizes == [150, 100]

@@ -36,7 +36,9 @@ def load(
     from rareevent.lm.backends.transformers.network import TransformersNetwork
     from rareevent.lm.backends.transformers.source import Source, absolute
 
-    Law(**law)  # bad options fail before the wait
+    Law(
+        **{k: v for k, v in law.items() if k != "generation_config"}
+    )  # bad options fail before the wait
     if isinstance(model, Model):
         return model.with_law(**law)
     dtype = _as_dtype(dtype)

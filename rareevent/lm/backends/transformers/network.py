@@ -13,17 +13,19 @@ import torch
 
 from rareevent.arrays import Ints
 from rareevent.lm.backends.cpu.layers import FastLayers
+from rareevent.lm.backends.cpu.logit_pass import pass_for
 from rareevent.lm.backends.transformers.facts import (
     context_window,
     rescaling_length,
     start_token,
     stop_tokens,
 )
+from rareevent.lm.backends.transformers.generation_config import law_options
 from rareevent.lm.backends.transformers.memory import Memory, NoMemory
 from rareevent.lm.backends.transformers.probing import agree, memories_to_try, probe_rows
 from rareevent.lm.backends.transformers.source import Source, copy_to_send, weights_digest
 from rareevent.lm.engine.network import PAD, Forward, Network, padded, right_aligned
-from rareevent.lm.engine.next_tokens import NextTokens
+from rareevent.lm.engine.next_tokens import NextTokens, take_rows
 from rareevent.lm.engine.vocabulary import TokenizerVocabulary
 
 _POSITIONS_PER_PASS = 4096
@@ -106,6 +108,9 @@ class TransformersNetwork(Network):
             "dtype": str(self.module.dtype).removeprefix("torch."),
         }
 
+    def shipped_law(self, config: Any = True) -> dict[str, Any]:
+        return law_options(self.module.generation_config if config is True else config)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self._source is not None and self._source.weights == weights_digest(self.module):
             return self._source.reopen, ()
@@ -133,7 +138,7 @@ class TransformersNetwork(Network):
                 order.append(rows)
                 work += positions
         logits, hidden = (_joined([output[part] for output in outputs]) for part in (0, 1))
-        next_tokens = NextTokens.from_logits(logits, partial(_rows_on_host, hidden))
+        next_tokens = NextTokens.from_logits(logits, partial(take_rows, hidden), pass_for(logits))
         places = np.argsort(np.concatenate(order))
         return Forward(memory.hold(nodes[copies]), next_tokens.select(places[copies]), work, memory)
 
@@ -200,10 +205,6 @@ def _distinct_rows(array: Ints) -> tuple[Ints, Ints]:
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
-
-
-def _rows_on_host(hidden: torch.Tensor, rows: Ints) -> Any:
-    return hidden[torch.from_numpy(rows)].float().cpu().numpy()
 
 
 @contextmanager
