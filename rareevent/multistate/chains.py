@@ -1,5 +1,6 @@
 """Which samples belong together when they come from Markov chains."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -8,9 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from rareevent.arrays import Floats, Ints
+from rareevent.multistate.states import States
 from rareevent.stats.chain_diagnostics import SHORTEST_CHAIN
 
 _FEWEST_WHOLE_CHAINS = 8
+_TESTED_SAMPLES = 20_000
+_FAR_LAG = 10
+_SIGNIFICANT = 5.0  # standard deviations
 _PIECES = 16
 
 
@@ -126,3 +131,22 @@ def _totals(groups: Ints, shares: Floats, rows: Ints, values: Floats) -> Floats:
     return (
         sparse.coo_array((shares, (groups, rows)), (groups.max() + 1, len(values))).tocsr() @ values
     )
+
+
+def looks_like_chains(states: States, counts: Ints) -> bool:
+    """Whether samples are nearer to the next one than to one further on, by a sign test."""
+    rows = np.flatnonzero(counts)
+    nearer = compared = 0
+    for place, end in enumerate(np.cumsum(counts[rows])):
+        size = min(counts[rows[place]], _TESTED_SAMPLES // len(rows) + 10 * _FAR_LAG)
+        pair = states.read(rows[[place, place - 1]], slice(end - size, end)).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            trace = pair[0] - pair[1] if len(rows) > 1 else pair[0]
+            steps = np.diff(trace)
+            if size <= _FAR_LAG or (steps >= 0).all() or (steps <= 0).all():  # sorted by value
+                continue
+            gaps = np.abs(trace[_FAR_LAG:] - trace[:-_FAR_LAG]) - np.abs(steps[: size - _FAR_LAG])
+        # Samples in another order have a few jumps between states, each worth this many signs.
+        nearer += int((gaps > 0).sum() - (gaps < 0).sum()) - _FAR_LAG
+        compared += len(gaps)
+    return nearer > _SIGNIFICANT * math.sqrt(compared)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Floats, Ints
-from rareevent.multistate.chains import ChainLayout
+from rareevent.multistate.chains import ChainLayout, looks_like_chains
 from rareevent.multistate.mixture import Mixture, UnsupportedSampleError, refuse_bad_sample
 from rareevent.multistate.normalizers import Normalizers, linked_groups
 from rareevent.multistate.reweighting import Reweighting
@@ -33,10 +33,11 @@ def mbar(
     potential), with ``-inf`` where it is zero. ``counts[k]`` samples came from state k, and may
     be none. The matrix is streamed and not copied, so leave it unchanged while using the result.
 
-    The estimates are consistent, with a bias of order 1 / N. Error bars are asymptotic, and take
-    the samples as independent, in any order, unless ``chains`` gives each sample's chain. Each
-    chain's samples must then be in time order, and ``origins`` gives each sample's state unless
-    the samples are sorted by state. A chain may pass through several states.
+    The estimates are consistent, with a bias of order 1 / N. Error bars are asymptotic, and allow
+    for Markov chains: ``chains`` gives each sample's chain, whose samples are in time order, and
+    ``origins`` gives each sample's state unless the samples are sorted by state. A chain may pass
+    through several states. Without ``chains`` the samples count as independent, in any order,
+    unless neighbours resemble each other; then each state's samples count as one chain.
 
     If the solver does not converge, some states do not overlap, or the chains have not mixed, the
     result's ``reliable`` is false and a ``RuntimeWarning`` says why.
@@ -79,6 +80,8 @@ def reweight(
 ) -> Reweighting:
     """``mbar`` without the warning, for callers that report the status themselves."""
     sizes = _check_counts(counts, states)
+    if chains is None and looks_like_chains(states, sizes):
+        chains = np.repeat(np.arange(len(sizes)), sizes) if origins is None else origins
     labels, sources = _check_chains(chains, origins, sizes)
     rows = np.flatnonzero(sizes)
     try:

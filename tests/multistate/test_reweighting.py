@@ -58,7 +58,20 @@ def test_coverage(design):
     assert min(coverage) >= 0.85
 
 
-def test_coverage_fails_when_chains_are_passed_as_independent():
+def test_chains_without_labels_are_noticed():
+    reliable, *coverage = DESIGNS[-3].shares(40)
+    assert reliable > 0.9
+    assert min(coverage) >= 0.8  # 94% falls below this about once in 500
+
+
+@pytest.mark.parametrize("order", [np.argsort, lambda values: np.arange(len(values))[::-1]])
+def test_independent_samples_in_another_order_are_not_taken_for_chains(order):
+    counts = [900, 100, 500]
+    values = np.random.default_rng(0).normal(np.repeat([0, 1, 2], counts))
+    assert rareevent.mbar_tilted(values[order(values)], [0, 1, 2], counts).chains is None
+
+
+def test_coverage_fails_when_chains_are_declared_independent():
     assert max(DESIGNS[-1].shares(40)[1:]) < 0.85
 
 

@@ -37,6 +37,7 @@ class Design:
     steps: int
     correlation: float
     labelled: bool = True
+    declared_independent: bool = False
 
     def solve(self, seed: int) -> tuple[Reweighting, Floats]:
         shape = (self.chains, len(TILTS) * self.steps)
@@ -44,6 +45,7 @@ class Design:
         noise = autoregression(shape, self.correlation, np.random.default_rng(seed))
         values = noise.ravel() + TILTS[origins]
         chains = np.repeat(np.arange(self.chains), shape[1]) if self.labelled else None
+        chains = np.arange(len(values)) if self.declared_independent else chains
         states = TiltedStates(values=values, tilts=TILTS)
         return reweight(states, np.bincount(origins), chains, origins), values
 
@@ -66,8 +68,15 @@ DESIGNS = [
     Design("32 chains of 60, correlation 0.5", 32, 60, 0.5),
     Design("8 chains of 400, correlation 0.8", 8, 400, 0.8),
     Design("1 chain of 5,000, correlation 0.9", 1, 5000, 0.9),
+    Design("8 chains of 400, correlation 0.8, without labels", 8, 400, 0.8, labelled=False),
     Design("16 chains of 50, correlation 0.95", 16, 50, 0.95),
-    Design("8 chains of 400, correlation 0.8, passed as independent", 8, 400, 0.8, labelled=False),
+    Design(
+        "8 chains of 400, correlation 0.8, declared independent",
+        8,
+        400,
+        0.8,
+        declared_independent=True,
+    ),
 ]
 
 
