@@ -38,7 +38,7 @@ def _law(
     valid: Callable[..., Any], quantile: Callable[..., Any], **defaults: float | None
 ) -> Callable[..., Any]:
     """A method that returns ``quantile(score, *parameters)``; ``defaults`` name the parameters."""
-    names = [*defaults, "size"]
+    arity, names, usual = len(defaults), tuple(defaults), tuple(defaults.values())
 
     class Method:
         def __set_name__(self, owner: type, name: str) -> None:
@@ -46,20 +46,22 @@ def _law(
             refuse = getattr(_NumPy, name)
 
             def draw(self: "ScoreGenerator", *given: Any, **named: Any) -> Any:
-                size = None
-                if named or len(given) != len(defaults):
-                    bound = defaults | dict(zip(names, given, strict=False)) | named
-                    size = bound.pop("size", None)
-                    if len(bound) != len(defaults) or any(x is None for x in bound.values()):
-                        return refuse(self, *given, **named)
-                    given = tuple(bound.values())
-                if size is None and _SCALARS.issuperset(map(type, given)):
+                size = named.pop("size", None) if named else None
+                if len(given) == arity + 1 and size is None:
+                    given, size = given[:-1], given[-1]
+                elif len(given) < arity:
+                    given += tuple(map(named.pop, names[len(given) :], usual[len(given) :]))
+                if named or len(given) > arity:
+                    return refuse(self, *given, size=size, **named)
+                if _SCALARS.issuperset(map(type, given)):
                     if not valid(*given):
-                        return refuse(self, *given)
+                        return refuse(self, *given, size)
+                    if size is not None:
+                        return quantile(self._scores(size), *given)
                     value = quantile(self._score(), *given)
-                    return value.item() if isinstance(value, np.generic | np.ndarray) else value
+                    return value if type(value) in (float, int) else value.item()
                 arrays = [np.asarray(each) for each in given]
-                if not np.all(valid(*arrays)):
+                if any(each is None for each in given) or not np.all(valid(*arrays)):
                     return refuse(self, *given, size)
                 values = quantile(self._scores(size, *arrays), *arrays)
                 return np.asarray(values).item() if size is None and not np.ndim(values) else values
@@ -122,6 +124,8 @@ class ScoreGenerator(np.random.Generator):
         return self  # a copy of a model that holds it must not repeat the original's draws
 
     def _scores(self, size: Any, *parameters: Any) -> Floats:
+        if type(size) in (int, np.int64) and size >= 0 and not parameters:
+            return self.source.scores((int(size),))
         shapes = [each.shape for each in parameters if each.ndim]
         if size is None:
             return self.source.scores(np.broadcast_shapes(*shapes))
@@ -148,6 +152,8 @@ class ScoreGenerator(np.random.Generator):
     def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         if dtype is np.float64 and size is None and out is None:
             return uniform(self._score())
+        if dtype is np.float64 and out is None:
+            return quantiles.uniform(self._scores(size))
         top = 1 - np.finfo(dtype).epsneg  # rounding to fewer digits must not give 1
         return self._standard(lambda score: np.minimum(uniform(score), top), size, dtype, out)
 
@@ -295,8 +301,10 @@ class ScoreGenerator(np.random.Generator):
         kind = np.int64 if dtype is np.int64 else np.dtype(dtype).type
         if type(low) in _SCALARS and type(high) in _SCALARS:
             low, span = int(low), int(high) - int(low) + endpoint
-            if size is None and kind is np.int64 and 0 < span <= _ONE_SCORE_RANGE:
-                return kind(low + int(span * quantiles.uniform(self._score())))
+            if kind is np.int64 and 0 < span <= _ONE_SCORE_RANGE and abs(low) < 2**62:
+                if size is None:
+                    return kind(low + int(span * quantiles.uniform(self._score())))
+                return low + (span * quantiles.uniform(self._scores(size))).astype(kind)
         # Python's integers hold every range, and NumPy checks it against the type.
         lows, highs = (np.asarray(np.frompyfunc(int, 1, 1)(end), object) for end in (low, high))
         spans = np.asarray(highs - lows + endpoint, object)
