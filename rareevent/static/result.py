@@ -29,6 +29,7 @@ class EventSamples(Result, tag="EventSamples"):
     weights: Floats
     scores: Floats
     modes: Ints  # each sample's index in the result's modes
+    rows: Ints | None = None  # and its row in the result's tail_sample
 
     def __len__(self) -> int:
         return len(self.weights)

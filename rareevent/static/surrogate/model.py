@@ -1,0 +1,281 @@
+"""A surrogate of the whole event: a Gaussian process for each member, and one for failed runs."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.static.surrogate.gaussian_process import GaussianProcess, Kernel
+from rareevent.static.surrogate.transforms import Coordinates, Features, Transform
+
+_MOST_SEPARATE = 6  # more members than this share one kernel
+_MOST_MEMBERS = 500
+_CHUNK_ROWS = 512  # keeps the kernel's arrays in cache
+_SEARCH_STEPS, _REFIT_STEPS = 25, 12
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Normal points, with the true responses there."""
+
+    points: Floats
+    responses: Floats
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: Any) -> "Calls":
+        return Calls(self.points[rows], self.responses[rows])
+
+    def __add__(self, other: "Calls") -> "Calls":
+        points = np.vstack([self.points, other.points])
+        return Calls(points, np.vstack([self.responses, other.responses]))
+
+    def hits(self, question: "Responses") -> Floats:
+        return self.points[question.scores(self.responses) >= question.threshold]
+
+
+@dataclass(frozen=True)
+class Responses:
+    """The event as members: member ``j`` holds where response ``j`` reaches ``limits[j]``."""
+
+    evaluate: Callable[[Floats], Floats]  # normal points to (n, members); NaN for a failed run
+    limits: Floats
+    combine: Callable[[Floats], Floats]  # the members' margins, in any units, to the event's
+    threshold: float  # added to that margin, it gives the score
+    failures_hit: bool = False
+
+    def call(self, points: Floats) -> Calls:
+        return Calls(
+            points, self.evaluate(points) if len(points) else np.empty((0, len(self.limits)))
+        )
+
+    def scores(self, responses: Floats) -> Floats:
+        failed = np.isnan(responses).any(axis=1)
+        scores = self.threshold + self.combine(responses - self.limits)
+        return np.where(failed, np.inf if self.failures_hit else -np.inf, scores)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A process for some columns of the margins."""
+
+    columns: Ints
+    kind: Coordinates
+    process: GaussianProcess
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """``clearance`` is the event's margin in the surrogate's own standard deviations."""
+
+    clearance: Floats
+    scores: Floats
+    spreads: Floats  # of the member nearest its limit
+    parts: Ints  # which process that member belongs to
+
+
+class Surrogate:
+    """Fitted to ``calls``. It starts from ``earlier``, and may ``search`` other forms."""
+
+    def __init__(
+        self,
+        question: Responses,
+        features: Features,
+        calls: Calls,
+        earlier: "Surrogate | None",
+        search: bool,
+    ) -> None:
+        self.question, self._features = question, features
+        points, responses = calls.points, calls.responses
+        failed = np.isnan(responses).any(axis=1)
+        self._shifts, self._ranges = _shifts_and_ranges(responses[~failed] - question.limits)
+        margins = self._margins(responses)
+        self._typical = np.median(margins[~failed], axis=0) if (~failed).any() else margins[0]
+        self._has_failures = bool(failed.any())
+        groups = [(columns, ~failed) for columns in _groups(margins[~failed, :-1])]
+        if failed.any() and not failed.all():
+            groups.append((np.array([len(question.limits)]), np.ones_like(failed)))
+        before = {} if earlier is None else {_key(part.columns): part for part in earlier._parts}
+        self._parts = [
+            _fit(
+                columns,
+                {kind: features(points[rows], kind) for kind in features.kinds},
+                margins[rows][:, columns],
+                np.append(question.limits, 0.0)[columns],
+                before.get(_key(columns)),
+                search,
+            )
+            for columns, rows in groups
+        ]
+
+    def predict(self, points: Floats) -> Prediction:
+        starts = range(0, len(points), _CHUNK_ROWS)
+        chunks = [self._predict(points[start : start + _CHUNK_ROWS]) for start in starts]
+        return Prediction(*map(np.concatenate, zip(*chunks, strict=True)))
+
+    def errors(self, calls: Calls) -> tuple[Floats, Floats]:
+        """The clearance at these calls, and by how much it is too low."""
+        means, spreads = self._latent(calls.points)
+        margins = self._margins(calls.responses)
+        true = margins.copy()
+        for part in self._parts:
+            true[:, part.columns] = part.process.transform(margins[:, part.columns])
+        true = np.where(np.isnan(true), means, true)
+        clearance = self._combine(means / spreads)
+        return clearance, self._combine(true / spreads) - clearance
+
+    def correlations(self, points: Floats, parts: Ints) -> Floats:
+        """Between the errors that matter at these points."""
+        matrix = np.eye(len(points))
+        for index, part in enumerate(self._parts):
+            if len(rows := np.flatnonzero(parts == index)):
+                features = self._features(points[rows], part.kind)
+                matrix[np.ix_(rows, rows)] = part.process.correlations(features)
+        return matrix
+
+    def _margins(self, responses: Floats) -> Floats:
+        """Finite margins, and a last column that is positive for a failed run."""
+        margins = (responses - self.question.limits).clip(*self._ranges) - self._shifts
+        return np.column_stack([margins, np.where(np.isnan(responses).any(axis=1), 1.0, -1.0)])
+
+    def _latent(self, points: Floats) -> tuple[Floats, Floats]:
+        """Means and spreads of every column. One without a process is taken as certain."""
+        means = np.tile(np.nan_to_num(self._typical, nan=-1.0), (len(points), 1))
+        spreads = 1e-12 * np.abs(means) + 1e-100
+        features = {kind: self._features(points, kind) for kind in {p.kind for p in self._parts}}
+        for part in self._parts:
+            means[:, part.columns], spreads[:, part.columns] = part.process.predict(
+                features[part.kind]
+            )
+        return means, spreads
+
+    def _combine(self, margins: Floats) -> Floats:
+        combined, failing = self.question.combine(margins[:, :-1]), margins[:, -1]
+        if not self._has_failures:
+            return combined
+        if self.question.failures_hit:
+            return np.maximum(combined, failing)
+        return np.minimum(combined, -failing)
+
+    def _scores(self, latent: Floats) -> Floats:
+        margins = latent.copy()
+        for part in self._parts:
+            margins[:, part.columns] = part.process.transform.inverse(latent[:, part.columns])
+        margins[:, -1] = np.where(margins[:, -1] > 0, np.inf, -np.inf)
+        return self.question.threshold + self._combine(margins)
+
+    def _predict(self, points: Floats) -> tuple[Any, ...]:
+        means, spreads = self._latent(points)
+        clearances = means / spreads
+        clearance = self._combine(clearances)
+        deciding = np.abs(np.abs(clearances) - np.abs(clearance)[:, None]).argmin(axis=1)
+        owners = np.zeros(means.shape[1], dtype=np.int64)
+        for index, part in enumerate(self._parts):
+            owners[part.columns] = index
+        spread = spreads[np.arange(len(points)), deciding]
+        return clearance, self._scores(means), spread, owners[deciding]
+
+
+def _shifts_and_ranges(margins: Floats) -> tuple[Floats, Floats]:
+    """Where each column's limit is best put, and the finite range that stands in for infinities.
+
+    A response that takes few values, such as 0 and 1, changes between two of them and not at one.
+    """
+    finite = np.where(np.isfinite(margins), margins, 0.0)
+    low, high = finite.min(axis=0, initial=0), finite.max(axis=0, initial=0)
+    reach = np.where(high > low, high - low, 1.0) / 2
+    ranges = np.array([low - reach, high + reach])
+    margins = margins.clip(*ranges)
+    below = np.max(margins, axis=0, where=margins < 0, initial=-np.inf)
+    above = np.min(margins, axis=0, where=margins >= 0, initial=np.inf)
+    is_stepped = ((margins == below) | (margins == above)).sum(axis=0) > 3
+    is_stepped &= np.isfinite(below) & np.isfinite(above)
+    return np.add(below, above, out=np.zeros_like(low), where=is_stepped) / 2, ranges
+
+
+def _groups(margins: Floats) -> list[Ints]:
+    """The columns of each process: those that vary, and come nearest their limits."""
+    if len(margins) < 2:
+        return []
+    spreads = np.ptp(margins, axis=0)
+    varying = np.flatnonzero(spreads > 0)
+    if len(varying) <= _MOST_SEPARATE:
+        return list(varying[:, None])
+    distances = np.abs(np.median(margins, axis=0)[varying]) / spreads[varying]
+    return [np.sort(varying[np.argsort(distances, kind="stable")[:_MOST_MEMBERS]])]
+
+
+def _key(columns: Ints) -> int:
+    return int(columns[0]) if len(columns) == 1 else -1
+
+
+def _fit(
+    columns: Ints,
+    features: dict[Coordinates, Floats],
+    margins: Floats,
+    limits: Floats,
+    earlier: _Part | None,
+    search: bool,
+) -> _Part:
+    """Tune the earlier form, then try to better its transform, coordinates and kernel in turn."""
+    # Tied values would let a logarithm's likelihood grow without bound.
+    is_free = len(columns) == 1 and len(np.unique(margins)) > 0.8 * len(margins)
+
+    def tuned(kind: Coordinates, kernel: Kernel, transform: Transform, steps: int) -> _Part:
+        process = GaussianProcess(features[kind], margins, kernel, transform)
+        return _Part(columns, kind, process.tuned(steps, is_free and not transform.is_asinh))
+
+    def best(*parts: _Part) -> _Part:
+        return min(parts, key=lambda part: part.process.cost)
+
+    fresh, transforms = Kernel.initial(features["normal"].shape[1]), _transforms(margins, limits)
+    found = []
+    if earlier is not None:
+        kept = _still_defined(earlier.process.transform, margins)
+        found.append(tuned(earlier.kind, earlier.process.kernel, kept, _REFIT_STEPS))
+        if not search:
+            return found[0]
+    starts = [
+        _Part(columns, kind, GaussianProcess(features[kind], margins, fresh, transform))
+        for kind in features
+        for transform in transforms
+    ]
+    for start in sorted(starts, key=lambda part: part.process.cost)[:3]:
+        found.append(tuned(start.kind, fresh, start.process.transform, _SEARCH_STEPS))
+    part = best(*found)
+    kernel, transform = part.process.kernel, part.process.transform
+    others = [
+        tuned(kind, kernel, transform, _REFIT_STEPS) for kind in features if kind != part.kind
+    ]
+    part = best(part, *others)
+    kernel = part.process.kernel
+    # At equal lengths the squared exponential is the smoother by far.
+    lengths = kernel.log_lengths + (0.7 if kernel.is_analytic else -0.7)
+    other = dataclasses.replace(kernel, log_lengths=lengths, is_analytic=not kernel.is_analytic)
+    return best(part, tuned(part.kind, other, part.process.transform, _SEARCH_STEPS))
+
+
+def _transforms(margins: Floats, limits: Floats) -> list[Transform]:
+    """None; the log of each response that keeps its limit's sign; and asinh."""
+    transforms = [Transform(np.zeros(len(limits)))]
+    if len(np.unique(margins[:, 0])) <= 0.8 * len(margins):
+        return transforms
+    keeps_sign: Bools = ((margins + limits) * limits > 1e-12 * limits**2).all(axis=0)
+    if keeps_sign.any():
+        transforms.append(Transform(np.divide(1, limits, out=0.0 * limits, where=keeps_sign)))
+    typical = np.quantile(np.abs(margins), 0.5, axis=0) + 1e-9 * np.ptp(margins, axis=0)
+    return [*transforms, Transform(1 / typical, is_asinh=True)]
+
+
+def _still_defined(transform: Transform, margins: Floats) -> Transform:
+    """The nearest transform that covers the newest margins."""
+    if len(transform.curvature) != margins.shape[1]:
+        return Transform(np.zeros(margins.shape[1]))
+    reach = (-transform.curvature * margins).max(axis=0)
+    if transform.is_asinh or (reach < 1).all():
+        return transform
+    return Transform(transform.curvature / np.where(reach < 1, 1, 1.05 * reach))
