@@ -14,6 +14,10 @@ WINDOW = 3
 
 _SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 _LLAMA = _SIZES | {"intermediate_size": 24, "num_key_value_heads": 2}
+_SHARED_KEYS = _LLAMA | {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "head_dim": 4}
+_SHARED_KEYS |= {"layer_types": ["sliding_attention", "full_attention"] * 2}
+_SHARED_KEYS |= {"sliding_window": WINDOW, "hidden_size_per_layer_input": 4}
+_SHARED_KEYS |= {"vocab_size_per_layer_input": 16}
 FAMILIES = {
     "gpt2": _SIZES,
     "gpt_neox": _SIZES | {"intermediate_size": 24, "hidden_size": 32},
@@ -31,6 +35,8 @@ FAMILIES = {
     "mixtral": _LLAMA | {"num_local_experts": 3},
     "gemma2": _LLAMA | {"head_dim": 4, "sliding_window": WINDOW, "final_logit_softcapping": 2.0},
     "gemma3_text": _LLAMA | {"head_dim": 4, "sliding_window": WINDOW},
+    "gemma3n_text": _SHARED_KEYS | {"laurel_rank": 2, "activation_sparsity_pattern": [0.0] * 4},
+    "gemma4_text": _SHARED_KEYS | {"global_head_dim": 8},
     "cohere": _LLAMA | {"logit_scale": 0.5},
     "granite": _LLAMA | {"logits_scaling": 2.0},
     "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"]},

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.backends.cpu.logit_pass import pass_for
 from rareevent.lm.engine.model import Model
-from rareevent.lm.engine.network import PAD, Forward, Network
+from rareevent.lm.engine.network import PAD, Forward, History, Network
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.prompts import as_token_ids
 from rareevent.lm.engine.vocabulary import Vocabulary
@@ -124,8 +124,8 @@ class _TableNetwork(Network):
         self._logits = torch.tensor(probabilities).log().float().numpy()
         self._transitions = transitions
 
-    def forward(self, history: Ints, tokens: Ints) -> Forward:
-        states = np.maximum(history[:, -1], 0) if history.size else np.zeros(len(tokens), np.int64)
+    def forward(self, history: History, tokens: Ints) -> Forward:
+        states = np.maximum(history.last, 0)
         nodes = np.full(tokens.shape, PAD, dtype=np.int64)
         for column, token in enumerate(tokens.T):
             states = np.where(token == PAD, states, self._transitions[states, token])
@@ -139,8 +139,10 @@ class _TableNetwork(Network):
         next_tokens = NextTokens.from_logits(logits, one_hot, pass_for(logits))
         return Forward(nodes, next_tokens.select(rows), int((tokens != PAD).sum()))
 
-    def batch_size(self, length: int) -> int:
-        return max(2**18 // max(length, 64), 1)
+    def batch_size(
+        self, max_tokens: int, prompt_lengths: Sequence[int] = (), share: float = 1.0
+    ) -> int:
+        return max(2**18 // max(max_tokens + max(prompt_lengths, default=0), 64), 1)
 
     def describe(self) -> dict[str, Any]:
         content = self._logits.tobytes() + self._transitions.tobytes()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.token_classes import TokenClasses
-from rareevent.lm.engine.transfers import to_device, to_host
+from rareevent.lm.engine.transfers import is_out_of_memory, to_device, to_host
 
 _BLOCK = 512
 _CHUNK_LOGITS = 2**26  # the most that are worked on at once
@@ -155,8 +155,14 @@ class TorchPass:
         self, function: Callable[..., torch.Tensor], *by_row: NDArray[Any]
     ) -> torch.Tensor:
         size = _chunk_rows(self.logits)
-        parts = (to_device(array, self.logits.device).split(size) for array in by_row)
-        return torch.cat([function(*chunk) for chunk in zip(*parts, strict=True)])
+        sent = [to_device(array, self.logits.device) for array in by_row]
+        while True:
+            try:
+                chunks = zip(*(tensor.split(size) for tensor in sent), strict=True)
+                return torch.cat([function(*chunk) for chunk in chunks])
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or not (size := size // 4):
+                    raise
 
 
 def _chunk_rows(logits: torch.Tensor) -> int:

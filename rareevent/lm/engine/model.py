@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +13,10 @@ from rareevent.arrays import Bools, Ints
 from rareevent.lm.engine.law import Law
 from rareevent.lm.engine.network import Network
 from rareevent.lm.engine.prefixes import Prefixes, Setup
-from rareevent.lm.engine.prompts import Prompts, as_token_ids, encode_prompts
+from rareevent.lm.engine.prompts import Prompt, Prompts, as_token_ids, encode_prompts, is_one_prompt
 from rareevent.lm.engine.vocabulary import Vocabulary
 from rareevent.runtime.description import describe
+from rareevent.stats.result import printable
 
 
 class Model:
@@ -24,6 +26,7 @@ class Model:
         self.network = network
         self.law = Law()
         self.chat_options: dict[str, Any] = {}
+        self.fixed_prompt: Ints | None = None
 
     def with_law(self, *, generation_config: Any = None, **options: Any) -> Self:
         """The same network under another law; options that are not given keep their values.
@@ -44,6 +47,7 @@ class Model:
         law = dataclasses.replace(self.law, **options)
         biases = {self._token_id(token): float(bias) for token, bias in law.token_bias.items()}
         model = copy.copy(self)
+        vars(model).pop("is_stop", None)
         model.law = dataclasses.replace(law, token_bias=dict(sorted(biases.items())))
         if law.stop_strings and not len(model.stop_tokens):
             raise ValueError("stop_strings need a model with a stop token, and ignore_stop=False")
@@ -54,6 +58,17 @@ class Model:
         model = copy.copy(self)
         model.chat_options = self.chat_options | options
         return model
+
+    def with_prompt(self, prompt: Prompt) -> Self:
+        """The same model, reading this prompt in place of any other: a proposal, or a reference."""
+        if not is_one_prompt(prompt):
+            raise ValueError("with_prompt takes one prompt")
+        model = copy.copy(self)
+        [model.fixed_prompt] = encode_prompts(self.vocabulary, prompt, self.chat_options)
+        return model
+
+    def prompts_read(self, prompts: list[Ints]) -> list[Ints]:
+        return prompts if self.fixed_prompt is None else [self.fixed_prompt] * len(prompts)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -77,7 +92,7 @@ class Model:
     def stop_tokens(self) -> Ints:
         return np.array(() if self.law.ignore_stop else self.network.stop_tokens, dtype=np.int64)
 
-    @property
+    @cached_property
     def is_stop(self) -> Bools:
         """For each token, whether it ends a completion."""
         stops = np.zeros(self.vocab_size, dtype=bool)
@@ -89,7 +104,8 @@ class Model:
         """The network's identity and the law's options, as a result records them."""
         stops = {"stop_tokens": list(self.network.stop_tokens)}
         chat = {"chat": describe(self.chat_options)} if self.chat_options else {}
-        return self.network.describe() | stops | self.law.settings | chat
+        fixed = {} if self.fixed_prompt is None else {"prompt": self.fixed_prompt.tolist()}
+        return self.network.describe() | stops | self.law.settings | chat | fixed
 
     @property
     def remarks(self) -> dict[str, str]:
@@ -103,10 +119,15 @@ class Model:
         """How many sequences of ``length`` tokens to run at once."""
         return self.network.batch_size(length)
 
+    def summary(self) -> str:
+        """The model with its law, precision, device and cache."""
+        lines = [repr(self), *(f"{label}: {text}" for label, text in self.remarks.items())]
+        return printable("\n".join(lines))
+
     def start(self, prompt: Prompts, max_tokens: int) -> Prefixes:
         """An empty completion of each prompt, once ``max_tokens`` more are known to fit."""
         max_tokens = as_count("max_tokens", max_tokens)
-        prompts = encode_prompts(self.vocabulary, prompt, self.chat_options)
+        prompts = self.prompts_read(encode_prompts(self.vocabulary, prompt, self.chat_options))
         for length in sorted(set(map(len, prompts)), reverse=True):
             self.network.check_length(length, max_tokens)
         return Prefixes.empty(self, prompts, Setup(max_tokens))

@@ -1,6 +1,9 @@
 """What the engine needs from anything that computes next-token logits."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,51 @@ class Forward(NamedTuple):
     memory: object = None  # what the nodes refer to, which lasts while someone holds it
 
 
+@dataclass(frozen=True)
+class History:
+    """The nodes that each row has read: its prompt's, which rows share, and then its own."""
+
+    prompts: Ints  # (prompts in use, width), padded on the left
+    origins: Ints
+    nodes: Ints  # (rows, width), padded on the right
+    lengths: Ints  # of the own nodes
+
+    @classmethod
+    def after(cls, prompts: Ints, origins: Ints, nodes: Ints | None = None) -> "History":
+        nodes = np.empty((len(origins), 0), np.int64) if nodes is None else nodes
+        used, origins = np.unique(origins, return_inverse=True)
+        return cls(right_aligned(prompts[used]), origins, nodes, (nodes != PAD).sum(axis=1))
+
+    @classmethod
+    def none(cls, rows: int) -> "History":
+        return cls.after(np.empty((1, 0), np.int64), np.zeros(rows, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def select(self, rows: Ints) -> "History":
+        """Some of the rows, given in rising order."""
+        if len(rows) == len(self):
+            return self
+        return History.after(self.prompts, self.origins[rows], self.nodes[rows])
+
+    @cached_property
+    def total_lengths(self) -> Ints:
+        return (self.prompts != PAD).sum(axis=1)[self.origins] + self.lengths
+
+    @cached_property
+    def last(self) -> Ints:
+        """Each row's last node; -1 if it has none."""
+        last = self.prompts[self.origins, -1] if self.prompts.size else np.full(len(self), PAD)
+        begun = np.flatnonzero(self.lengths)
+        last[begun] = self.nodes[begun, self.lengths[begun] - 1]
+        return last
+
+    def joined(self) -> Ints:
+        """All of each row's nodes, padded on the left."""
+        return right_aligned(np.hstack([self.prompts[self.origins], self.nodes]))
+
+
 class Network(ABC):
     """A source of logits that names each position it has read by an integer, its node.
 
@@ -35,12 +83,14 @@ class Network(ABC):
     rewinds = True
 
     @abstractmethod
-    def forward(self, history: Ints, tokens: Ints) -> Forward:
-        """Read ``tokens`` (padded on the right) after the nodes in ``history`` (on the left)."""
+    def forward(self, history: History, tokens: Ints) -> Forward:
+        """Read each row's ``tokens``, padded on the right, after its history."""
 
     @abstractmethod
-    def batch_size(self, length: int) -> int:
-        """How many sequences of this length to run at once."""
+    def batch_size(
+        self, max_tokens: int, prompt_lengths: Sequence[int] = (), share: float = 1.0
+    ) -> int:
+        """How many completions of these prompts to run at once, in ``share`` of the memory."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -53,6 +103,9 @@ class Network(ABC):
     def remarks(self, law: Any) -> dict[str, str]:
         """What the reader of a result should know about the network, and its own law."""
         return {}
+
+    def check_distinct(self, other: "Network", same_law: bool) -> None:  # noqa: B027
+        """Refuse a second model that was meant to differ from this one, but cannot."""
 
     def digest(self) -> str:
         """Changes with any one weight."""

@@ -18,6 +18,9 @@ def pin(
     the batch size, whatever their device.
     """
     models, setup = list(dict.fromkeys([start.model, *companions])), start.root.setup
+    for other in models[1:]:
+        alike = start.model.law == other.law and other.fixed_prompt is None
+        start.model.network.check_distinct(other.network, alike)
     if batch_size is None:
         batch_size = int(run.remember(start.root.fitting_batch_size(models)))
     setup.batch_size = as_count("batch_size", batch_size)
@@ -27,5 +30,6 @@ def pin(
     for label, text in start.model.remarks.items():
         run.remark(label, text)
     digests = sorted({network.digest() for network in {model.network for model in models}})
-    run.note(weights=None)  # known by its signature alone, which runs of 0.1.0 lack
+    # The weights are known by their signature alone, which runs of 0.1.0 lack.
+    run.note(batch_size=setup.batch_size, weights=None)
     run.identify("weights", ("", list(hashlib.sha256("".join(digests).encode()).digest()[:8])))

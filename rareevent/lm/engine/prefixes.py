@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rareevent.arrays import Bools, Ints
-from rareevent.lm.engine.network import PAD, Forward, padded, right_aligned, widened
+from rareevent.lm.engine.network import PAD, Forward, History, padded, widened
 from rareevent.lm.engine.next_tokens import NextTokens
 
 if TYPE_CHECKING:
@@ -56,18 +56,19 @@ class Root:
     @cached_property
     def reading(self) -> Forward:
         """The prompts' nodes, and the network's raw distributions after them."""
-        no_history = np.empty((len(self.prompts), 0), dtype=np.int64)
-        return self.model.network.forward(no_history, padded(self.prompts))
+        return self.model.network.forward(History.none(len(self.prompts)), padded(self.prompts))
 
     def under(self, model: Model) -> Root:
         if model not in self._companions:
-            self._companions[model] = Root(model, self.prompts, self.setup)
+            self._companions[model] = Root(model, model.prompts_read(self.prompts), self.setup)
         return self._companions[model]
 
     def fitting_batch_size(self, models: Sequence[Model]) -> int:
         """How many completions this machine should run at once, if all the models read them."""
-        length = max(map(len, self.prompts)) + self.setup.max_tokens
-        return min(model.batch_size(length) for model in models)
+        max_tokens, share = self.setup.max_tokens, 1 / len(models)
+        lengths = (list(map(len, model.prompts_read(self.prompts))) for model in models)
+        pairs = zip(models, lengths, strict=True)
+        return min(model.network.batch_size(max_tokens, each, share) for model, each in pairs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Root, (self.model, self.prompts, self.setup)
@@ -223,14 +224,14 @@ class Prefixes:
         network = self.model.network
         nodes = self._nodes_within(self.lengths - 1)
         columns = np.arange(self.tokens.shape[1])
-        known = (nodes != PAD).sum(axis=1)
+        history = History.after(prompt_nodes, self.origins, nodes)
+        known = history.lengths
         first = known.min()
         unread = (columns[first:] >= known[:, None]) & (columns[first:] < self.lengths[:, None])
         counts = self.lengths - known
         filled = np.arange(counts.max()) < counts[:, None]
         tokens = np.full(filled.shape, PAD, dtype=np.int64)
         tokens[filled] = self.tokens[:, first:][unread]
-        history = right_aligned(np.hstack([prompt_nodes[self.origins], nodes]))
         forward = network.forward(history, tokens)
         nodes = widened(nodes, len(columns))
         nodes[:, first:][unread] = forward.nodes[filled]

@@ -17,3 +17,9 @@ def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
 def to_host(tensor: torch.Tensor) -> NDArray[Any]:
     """Waits for the device, so gather all that is needed first."""
     return tensor.cpu().numpy()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only torch's GPU allocator has an exception of its own."""
+    named = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    return named or isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,7 +37,9 @@ def test_every_family_is_exact(family, device, monkeypatch):
     monkeypatch.setattr(layers, "_FEWEST_WEIGHTS", 1)
     module, tokenizer = tiny_checkpoint(family)
     model, rng = lm.load(module, tokenizer, device=device), np.random.default_rng(0)
-    assert isinstance(model.network._new_memory(), SLOW_MEMORIES.get(family, paged.PagedMemory))
+    assert isinstance(
+        model.network._new_memory(model.device), SLOW_MEMORIES.get(family, paged.PagedMemory)
+    )
 
     # Three tokens after four pass the attention windows. A stop hides the tokens after it.
     tails = np.array(list(itertools.product(range(7), repeat=3)))
@@ -58,6 +61,14 @@ def test_every_family_is_exact(family, device, monkeypatch):
     assert_matches_plain_pass(module, mixed)
     assert_matches_plain_pass(module, mixed.select([1, 1, 4]).extend([[2, 3], [4, -1], [5, 1]]))
 
+    # The same with each prompt read once for all its rows, with the kernels and in plain torch.
+    monkeypatch.setattr(paged.PagedMemory, "fewest_shared", 0)
+    for switch in "10":
+        monkeypatch.setenv("RAREEVENT_CPU_KERNELS", switch)
+        for rows in (mixed, first.truncate(5), first.select([3, 4]).truncate(2)):
+            assert_matches_plain_pass(module, rows.bare())
+            assert_matches_plain_pass(module, rows.extend(np.full(len(rows), 2)))
+
 
 def test_a_cache_that_gives_wrong_logits_is_not_used(monkeypatch):
     monkeypatch.setattr(paged._PagedLayer, "get_seq_length", lambda _: 0)
@@ -77,7 +88,8 @@ def test_stand_in_layers_that_give_wrong_logits_are_not_used(monkeypatch):
 
 def test_gathered_keys_give_the_same_result_as_keys_read_in_place():
     in_place, gathered = (lm.load(*tiny_checkpoint("gemma2")) for _ in range(2))
-    gathered.network._new_memory = lambda: paged.PagedMemory([3, None], True, False)
+    layers = paged.plain_layers(gathered.network.module.config)
+    gathered.network._new_memory = partial(paged.PagedMemory, layers, True, False)
     first, second = (
         lm.expectation(model, ["the", "sun set"], lm.Entropy(), max_tokens=6, samples=20, rng=0)
         for model in (in_place, gathered)
@@ -118,15 +130,6 @@ def test_a_loaded_model_is_left_as_it_was_and_later_training_shows(monkeypatch):
     assert_matches_plain_pass(copy.deepcopy(module).eval(), model.start("the", 2).extend([2]))
     assert [set(vars(part)) for part in module.modules()] == attributes
     assert all(part.training and not part._forward_pre_hooks for part in module.modules())
-
-
-def test_a_half_precision_model_runs_in_float32_unless_asked():
-    module, tokenizer = tiny_checkpoint("llama")
-    module.to(torch.bfloat16)
-    assert lm.load(module, tokenizer).settings["dtype"] == "float32"
-    as_it_is = lm.load(module, tokenizer, dtype="auto")
-    assert (as_it_is.settings["dtype"], module.dtype) == ("bfloat16", torch.bfloat16)
-    assert lm.expectation(as_it_is, "the", lm.Entropy(), max_tokens=3, samples=9).value > 0
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -15,6 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from rareevent.compiled import cached_njit
 from rareevent.lm.backends.cpu.logit_kernels import Singles, vector_exp
 from rareevent.lm.backends.cpu.products import PANEL, SUITS_THIS_CPU, PackedWeight, aligned_empty
+from rareevent.lm.backends.cpu.switch import kernels_serve
 from rareevent.lm.backends.cpu.threads import kernels_use_all_threads, split_rows
 
 _FEWEST_WEIGHTS = 4096
@@ -37,8 +38,11 @@ class FastLayers:
         """Leave the model's own layers in use from now on."""
         self._module, self._forwards = torch.nn.Identity(), {}
 
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """Whether any layer has a stand-in."""
         parts: list[Any] = [part for part in self._module.modules() if "forward" not in vars(part)]
+        if not any(map(kernels_serve, self._module.parameters())):
+            parts = []
         linear = [part for part in parts if _is_plain_linear(part)]
         if not _pays(sum(part.weight.nbytes for part in linear)):
             linear = []
@@ -48,6 +52,7 @@ class FastLayers:
             checksum = _checksum(part.weight.detach().numpy().reshape(-1).view(np.uint32))
             current = getattr(known.get(part), "checksum", None) == checksum
             self._forwards[part] = known[part] if current else _Linear(part, checksum)
+        return bool(self._forwards)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -68,7 +73,7 @@ class _Linear:
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         layer, packed = self._layer, self._weight
-        fits = _is_cpu_float(inputs) and inputs.shape[-1] == packed.inputs
+        fits = kernels_serve(inputs) and inputs.shape[-1] == packed.inputs
         if not (fits and inputs.numel() and torch.is_inference_mode_enabled()):
             return type(layer).forward(layer, inputs)
         rows = np.ascontiguousarray(inputs.numpy()).reshape(-1, packed.inputs)
@@ -103,7 +108,7 @@ _buffers = _Buffers()
 
 def _gelu(inputs: torch.Tensor) -> torch.Tensor:
     """GPT-2's activation in one pass rather than eight."""
-    if not (_is_cpu_float(inputs) and torch.is_inference_mode_enabled()):
+    if not (kernels_serve(inputs) and torch.is_inference_mode_enabled()):
         return torch.nn.functional.gelu(inputs, approximate="tanh")
     values = np.ascontiguousarray(inputs.numpy())
     result = np.empty_like(values)
@@ -121,17 +126,13 @@ def _tanh_gelu(values: Singles, result: Singles) -> None:
         result[index] = value * (tail if twice < 0 else np.float32(1)) / (np.float32(1) + tail)
 
 
-def _is_cpu_float(tensor: torch.Tensor) -> bool:
-    return tensor.dtype == torch.float32 and tensor.is_cpu
-
-
 def _is_plain_linear(part: Any) -> bool:
     if type(part) not in (torch.nn.Linear, Conv1D):
         return False
     weight = part.weight
     return (
         type(weight) is torch.nn.Parameter
-        and _is_cpu_float(weight)
+        and kernels_serve(weight)
         and "bias" in part._parameters
         and weight.numel() >= _FEWEST_WEIGHTS
         and weight.shape[type(part) is Conv1D] >= PANEL

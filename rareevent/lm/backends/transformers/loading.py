@@ -1,16 +1,20 @@
 """Loading transformers models."""
 
-import copy
+import dataclasses
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from rareevent.arguments import check_choice
+from rareevent.lm.backends.transformers.devices import check_device
+from rareevent.lm.backends.transformers.objects import check_causal, converted
 from rareevent.lm.engine.law import Law
 from rareevent.lm.engine.model import Model
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16", "auto")
+_LAW = {field.name for field in dataclasses.fields(Law)}
 
 
 def load(
@@ -18,79 +22,88 @@ def load(
     tokenizer: Any = None,
     *,
     device: str | torch.device | None = None,
-    dtype: str | torch.dtype = "float32",
+    dtype: str | torch.dtype | None = None,
     revision: str | None = None,
-    **law: Any,
+    adapter: bool = True,
+    chat: Mapping[str, Any] | None = None,
+    generation_config: Any = None,
+    **options: Any,
 ) -> Model:
-    """A causal language model, from a hub name, a folder, or a loaded model and its tokenizer.
+    """A causal language model or adapter, from a hub name or a folder; or a loaded model.
 
-    A name or folder is loaded on the GPU if there is one. A loaded model stays where it is and is
-    never changed: it is used as it stands, so later training shows, unless ``dtype`` or
-    ``device`` differs from its own, in which case a converted copy is used. ``dtype="auto"``
-    keeps the checkpoint's or the model's own.
+    A name or folder is loaded on the GPU if there is one. It takes float32 on a CPU and wherever
+    that leaves room for a batch, and otherwise the checkpoint's dtype, which ``dtype="auto"`` asks
+    for. A loaded model is used as it stands, so later training shows. It is never changed: another
+    ``dtype`` or ``device`` makes a copy.
 
-    ``law`` takes the options of ``Model.with_law``. Of the checkpoint's generation settings only
-    the stop tokens are used. Code that comes with a checkpoint is never run.
+    adapter: False reads the base of a model with PEFT adapters, as a reference needs.
+    chat: options of the chat template, such as ``{"enable_thinking": False}``.
+    generation_config: True follows the checkpoint's. Otherwise only its stop tokens are used.
+    options: those of ``Model.with_law``. The rest go to ``from_pretrained``, such as
+        ``device_map`` and ``quantization_config``. Code that comes with a checkpoint is not run
+        unless ``trust_remote_code=True``.
     """
+    law = {name: options.pop(name) for name in _LAW & options.keys()}
+    Law(**law)  # bad options fail before the wait
+    check_device(device)
+    precision = _as_dtype(dtype)
+    if isinstance(model, str | os.PathLike):
+        place = None if device is None else str(device)
+        model = _by_name(model, tokenizer, revision, precision, place, adapter, options)
+    elif options:
+        raise TypeError(f"{min(options)!r} is no option of a law, and this model is loaded already")
+    elif not isinstance(model, Model):
+        model = _as_it_stands(model, tokenizer, precision, device, adapter)
+    elif not adapter:
+        raise TypeError("adapter=False takes the transformers model or its name, not an lm.Model")
+    return model.with_law(generation_config=generation_config, **law).with_chat(**chat or {})
+
+
+def _by_name(
+    name: Any,
+    tokenizer: Any,
+    revision: str | None,
+    dtype: Any,
+    device: str | None,
+    adapter: bool,
+    options: dict[str, Any],
+) -> Model:
     # transformers takes seconds to import, and table models do without it.
+    from transformers import GenerationConfig
+
     from rareevent.lm.backends.transformers.network import TransformersNetwork
     from rareevent.lm.backends.transformers.source import Source, absolute
 
-    Law(
-        **{k: v for k, v in law.items() if k != "generation_config"}
-    )  # bad options fail before the wait
-    if isinstance(model, Model):
-        return model.with_law(**law)
-    dtype = _as_dtype(dtype)
-    _check_device(device)
-    if not isinstance(model, str | os.PathLike):
-        network = TransformersNetwork(
-            _converted(model, dtype, device), _tokenizer_of(model, tokenizer)
-        )
-    elif tokenizer is None or isinstance(tokenizer, str | os.PathLike):
-        tokenizer = None if tokenizer is None else absolute(tokenizer)
-        place = None if device is None else str(device)
-        network = Source(absolute(model), revision, dtype, place, tokenizer).open()
-    else:
+    if not isinstance(tokenizer, str | os.PathLike | None):
         raise TypeError("with a model's name or folder, give the tokenizer's name or folder too")
-    return Model(network).with_law(**law)
+    if ignored := options.keys() & vars(GenerationConfig()).keys():
+        raise TypeError(f"no law follows {min(ignored)!r}; Model.with_law lists the options")
+    if device is not None and "device_map" in options:
+        raise TypeError("give device or device_map, not both")
+    tokenizer = None if tokenizer is None else absolute(tokenizer)
+    source = Source(absolute(name), revision, dtype, device, tokenizer, options)
+    return Model(TransformersNetwork(*source.open(), adapter=adapter))
 
 
-def _as_dtype(dtype: str | torch.dtype) -> torch.dtype | str:
-    name = str(dtype).removeprefix("torch.")
-    check_choice("dtype", name, _DTYPES)
-    return name if name == "auto" else getattr(torch, name)
-
-
-def _check_device(device: str | torch.device | None) -> None:
-    if device is None:
-        return
-    check_choice("the device's type", str(device).split(":")[0], ("cpu", "cuda"))
-    if str(device).startswith("cuda") and not torch.cuda.is_available():
-        raise ValueError(f"device={str(device)!r} needs a GPU that torch can see; use device='cpu'")
-
-
-def _converted(module: Any, dtype: torch.dtype | str, device: str | torch.device | None) -> Any:
-    generates = isinstance(module, torch.nn.Module) and hasattr(module, "generate")
-    if not generates or module.config.is_encoder_decoder:
-        raise TypeError(
-            "the model must be a hub name, a folder or a causal language model such as "
-            f"AutoModelForCausalLM gives, got {type(module).__name__}"
-        )
-    dtype = module.dtype if dtype == "auto" else dtype
-    place = module.device if device is None else torch.empty(0, device=device).device
-    if (dtype, place) == (module.dtype, module.device):
-        return module
-    return copy.deepcopy(module).to(device=place, dtype=dtype)
-
-
-def _tokenizer_of(module: Any, tokenizer: Any) -> Any:
+def _as_it_stands(module: Any, tokenizer: Any, dtype: Any, device: Any, adapter: bool) -> Model:
+    from rareevent.lm.backends.transformers.network import TransformersNetwork
     from rareevent.lm.backends.transformers.source import absolute, open_tokenizer
 
+    check_causal(module)
     if tokenizer is None and not module.config.name_or_path:
         raise ValueError("a model built in memory needs its tokenizer: lm.load(model, tokenizer)")
     if tokenizer is None or isinstance(tokenizer, str | os.PathLike):
-        return open_tokenizer(absolute(tokenizer or module.config.name_or_path))
+        tokenizer = open_tokenizer(absolute(tokenizer or module.config.name_or_path))
     if not hasattr(tokenizer, "get_vocab") or not hasattr(tokenizer, "is_fast"):
         raise TypeError(f"expected a transformers tokenizer, got {type(tokenizer).__name__}")
-    return tokenizer
+    place = None if device is None else torch.empty(0, device=device).device
+    module = converted(module, None if dtype == "auto" else dtype, place)
+    return Model(TransformersNetwork(module, tokenizer, adapter=adapter))
+
+
+def _as_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str | None:
+    if dtype is None:
+        return None
+    name = str(dtype).removeprefix("torch.")
+    check_choice("dtype", name, _DTYPES)
+    return name if name == "auto" else getattr(torch, name)

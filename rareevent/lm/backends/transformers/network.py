@@ -3,8 +3,8 @@
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,23 +14,17 @@ import torch
 from rareevent.arrays import Ints
 from rareevent.lm.backends.cpu.layers import FastLayers
 from rareevent.lm.backends.cpu.logit_pass import pass_for
-from rareevent.lm.backends.transformers.facts import (
-    context_window,
-    rescaling_length,
-    start_token,
-    stop_tokens,
-)
-from rareevent.lm.backends.transformers.generation_config import law_options
+from rareevent.lm.backends.transformers import devices, facts, objects, travel
+from rareevent.lm.backends.transformers.generation_config import law_options, stated_options
 from rareevent.lm.backends.transformers.memory import Memory, NoMemory
-from rareevent.lm.backends.transformers.probing import agree, memories_to_try, probe_rows
-from rareevent.lm.backends.transformers.source import Source, copy_to_send, weights_digest
-from rareevent.lm.engine.network import PAD, Forward, Network, padded, right_aligned
+from rareevent.lm.backends.transformers.probing import Trial
+from rareevent.lm.backends.transformers.source import Source
+from rareevent.lm.backends.transformers.weights import full_digest, sampled_digest
+from rareevent.lm.engine.law import Law
+from rareevent.lm.engine.network import PAD, Forward, History, Network
 from rareevent.lm.engine.next_tokens import NextTokens, take_rows
+from rareevent.lm.engine.transfers import is_out_of_memory, to_device
 from rareevent.lm.engine.vocabulary import TokenizerVocabulary
-
-_POSITIONS_PER_PASS = 4096
-_LARGEST_BATCH = 256
-_BATCH_BYTES = 2**31
 
 
 class _Output(NamedTuple):
@@ -42,30 +36,38 @@ class _Output(NamedTuple):
 class TransformersNetwork(Network):
     """Runs the model's own forward pass, with the fastest memory that reproduces a plain pass."""
 
-    def __init__(self, module: Any, tokenizer: Any, source: Source | None = None) -> None:
-        self.module, self._source = module, source
-        self.device = module.device
+    def __init__(
+        self, module: Any, tokenizer: Any, source: Source | None = None, *, adapter: bool = True
+    ) -> None:
+        self.module, self._source, self._uses_adapter = module, source, adapter
         self._config = module.config.get_text_config(decoder=True)
-        self._keywords = _forward_keywords(module)
-        self._layers, self._parts = FastLayers(module), list(module.modules())
-        self._lock = threading.RLock()
+        self._keywords = set(inspect.signature(type(objects.unwrapped(module)).forward).parameters)
+        self._layers, self._lock = FastLayers(module), threading.RLock()
         self._current: Callable[[], Memory | None] = lambda: None
-        self.context_window = context_window(self._config)
-        self._new_memory, size = self._choose_memory()
-        self.rewinds = self._new_memory().rewinds
-        self.stop_tokens = stop_tokens(module, tokenizer, size)
-        start = start_token(self._config, tokenizer, self.stop_tokens, size)
-        self.vocabulary: TokenizerVocabulary = TokenizerVocabulary(tokenizer, size, start)
+        self._look_again()
+        self._adapters_at_load = self._active_adapters()
+        trial = Trial(module, self.device, self._forward)
+        trial.check_rows_are_independent()
+        if self._layers.refresh() and not trial.still_agrees():
+            self._layers.withdraw()
+        self._new_memory, tried = trial.choose_memory()
+        self.rewinds, self._cache, self._footprint = tried.rewinds, tried.kind, tried.footprint()
+        self.context_window = facts.context_window(self._config)
+        self.stop_tokens = facts.stop_tokens(module, tokenizer, trial.vocab_size)
+        start = facts.start_token(self._config, tokenizer, self.stop_tokens, trial.vocab_size)
+        self.vocabulary: TokenizerVocabulary = TokenizerVocabulary(
+            tokenizer, trial.vocab_size, start
+        )
 
-    def forward(self, history: Ints, tokens: Ints) -> Forward:
+    def forward(self, history: History, tokens: Ints) -> Forward:
         with self._lock:
+            if not history.prompts.size:  # a new prompt: the model may have changed since the last
+                self._look_again()
+                self._layers.refresh()
             memory = self._current()
             if memory is None:
-                memory = self._new_memory()
+                memory = self._new_memory(self.device)
                 self._current = weakref.ref(memory)
-            if not history.size:  # a new prompt: the model may have been trained since the last
-                self._layers.refresh()
-                self._parts = list(self.module.modules())
             return self._forward(memory, history, tokens)
 
     def hold(self, nodes: Ints) -> Ints:
@@ -77,63 +79,123 @@ class TransformersNetwork(Network):
 
     def plain_logits(self, sequence: Ints) -> torch.Tensor:
         """``(positions, vocabulary)`` logits from an ordinary pass, which autograd can follow."""
-        with self._lock, _evaluating(self._parts):
-            return self.module(input_ids=self._send(sequence[None]), use_cache=False).logits[0]
+        with self._lock, self._reading():
+            ids = to_device(sequence[None], self.device)
+            return self.module(input_ids=ids, use_cache=False).logits[0]
 
     def check_length(self, prompt_length: int, max_tokens: int) -> None:
         super().check_length(prompt_length, max_tokens)
-        edge = rescaling_length(self._config)
+        edge = facts.rescaling_length(self._config)
         if edge is not None and prompt_length <= edge < prompt_length + max_tokens - 1:
             raise ValueError(
                 f"this model rescales all positions once a text passes {edge} tokens, which voids "
                 f"its cache; keep the prompt's {prompt_length} tokens plus max_tokens within that"
             )
 
-    def batch_size(self, length: int) -> int:
-        config = self._config
-        heads = getattr(config, "num_attention_heads", 1)
-        shared = (getattr(config, "num_key_value_heads", None) or heads) / heads
-        width = getattr(config, "hidden_size", 1024) * getattr(config, "num_hidden_layers", 24)
-        row_bytes = 2 * width * shared * length * self.module.dtype.itemsize
-        row_bytes += 8 * self.vocabulary.size
-        scale = 1 if self.device.type == "cpu" else 4
-        return int(np.clip(scale * _BATCH_BYTES // row_bytes, 1, scale * _LARGEST_BATCH))
+    def batch_size(
+        self, max_tokens: int, prompt_lengths: Sequence[int] = (), share: float = 1.0
+    ) -> int:
+        places = {self.device, *(weight.device for weight in self.module.parameters())}
+        return devices.fitting_rows(
+            self._footprint,
+            self.vocabulary.size,
+            places,
+            max_tokens=max_tokens,
+            prompt_lengths=prompt_lengths,
+            share=share,
+        )
 
     def describe(self) -> dict[str, Any]:
-        config = self.module.config
+        source = self._source
+        adapted = {"adapters": self._active_adapters()} if self._adapter_layers else {}
+        loading = {"loading": source.changes} if source and source.changes else {}
         return {
-            "name": config.name_or_path or type(self.module).__name__,
-            "revision": None if self._source is None else self._source.revision,
-            "weights": weights_digest(self.module),
-            "dtype": str(self.module.dtype).removeprefix("torch."),
+            "name": source.name
+            if source
+            else self.module.config.name_or_path or type(self.module).__name__,
+            "revision": source and source.revision,
+            "weights": sampled_digest(self.module),
+            "dtype": self._dtype,
+            **adapted,
+            **loading,
         }
+
+    def digest(self) -> str:
+        return full_digest(self.module) + "".join(self._active_adapters())
 
     def shipped_law(self, config: Any = True) -> dict[str, Any]:
         return law_options(self.module.generation_config if config is True else config)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._source is not None and self._source.weights == weights_digest(self.module):
-            return self._source.reopen, ()
-        return copy_to_send(self.module, self.vocabulary.tokenizer)
+    def remarks(self, law: Law) -> dict[str, str]:
+        text = f"{self._dtype} on {self.device}, cache: {self._cache}"
+        if self._source and self._source.lacked_room:
+            text += "; in the checkpoint's dtype, since it is quantised or too large for float32"
+        remarks = {"network": text}
+        stated = stated_options(getattr(self.module, "generation_config", None) or {})
+        with suppress(ValueError):  # no law follows it, so this one does not
+            if stated and Law(**law_options(stated), bias=law.bias) == law:
+                return remarks
+        if stated:
+            shipped = ", ".join(f"{name}={value!r:.60}" for name, value in stated.items())
+            remarks["the checkpoint's own law differs"] = f"{shipped} (generation_config=True)"
+        return remarks
 
-    def _forward(self, memory: Memory, history: Ints, tokens: Ints) -> Forward:
+    def check_distinct(self, other: Network, same_law: bool) -> None:
+        if other is self or not isinstance(other, TransformersNetwork):
+            return
+        learns_prompt = any(hasattr(each.module, "prompt_encoder") for each in (self, other))
+        same = objects.unwrapped(self.module) is objects.unwrapped(other.module)
+        same &= self.module is other.module or not learns_prompt
+        meant_to_differ = same_law or self._adapters_at_load != other._adapters_at_load
+        if same and self._uses_adapter == other._uses_adapter and meant_to_differ:
+            raise ValueError(
+                "both models are one live object, which is read as it stands now; for the base of "
+                "an adapter use lm.load(model, adapter=False), and for a frozen reference "
+                "lm.load(copy.deepcopy(model))"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source, unswitched = self._source, self._active_adapters() == self._adapters_at_load
+        if source is not None and unswitched and source.weights == full_digest(self.module):
+            return travel.by_name(type(self), source, self._uses_adapter)
+        return travel.whole(type(self), self.module, self.vocabulary.tokenizer, self._uses_adapter)
+
+    @property
+    def _dtype(self) -> str:
+        return str(self.module.dtype).removeprefix("torch.")
+
+    def _look_again(self) -> None:
+        self.device, self._parts = devices.input_device(self.module), list(self.module.modules())
+        if self.device.type == "mps":
+            devices.check_device(self.device)
+        self._adapter_layers = objects.adapter_layers(self._parts)
+        if not self._uses_adapter:
+            objects.check_base_is_intact(self.module, self._adapter_layers)
+
+    def _active_adapters(self) -> list[str]:
+        return objects.active_adapters(self._adapter_layers) if self._uses_adapter else []
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Dropout off for the moment, and the adapters too if the base is meant."""
+        hidden = [] if self._uses_adapter else self._adapter_layers
+        with (
+            objects.switched(self._parts, "training", False),
+            objects.switched(hidden, "_disable_adapters", True),
+        ):
+            yield
+
+    def _forward(self, memory: Memory, history: History, tokens: Ints) -> Forward:
         # A node fixes all that came before it, except where nodes are bare tokens.
-        parents = history if isinstance(memory, NoMemory) else history[:, -1:]
+        parents = history.joined() if isinstance(memory, NoMemory) else history.last[:, None]
         distinct, copies = _distinct_rows(np.hstack([parents, tokens]))
-        history, tokens = history[distinct], tokens[distinct]
+        history, tokens = history.select(distinct), tokens[distinct]
         nodes = memory.hold(np.full(tokens.shape, PAD, dtype=np.int64))
         outputs, order, work = [], [], 0
         no_autocast = torch.autocast(self.device.type, enabled=False)
-        with (
-            torch.inference_mode(),
-            no_autocast,
-            _evaluating(self._parts),
-            self._layers.installed(),
-        ):
-            for rows, count in _passes(memory.groups(history), (tokens != PAD).sum(axis=1)):
-                nodes[rows, :count], output, positions = memory.read(
-                    self._run, right_aligned(history[rows]), tokens[rows, :count]
-                )
+        with torch.inference_mode(), no_autocast, self._reading(), self._layers.installed():
+            for rows, (read, output, positions) in self._passes(memory, history, tokens):
+                nodes[rows, : read.shape[1]] = read
                 outputs.append(output)
                 order.append(rows)
                 work += positions
@@ -142,58 +204,36 @@ class TransformersNetwork(Network):
         places = np.argsort(np.concatenate(order))
         return Forward(memory.hold(nodes[copies]), next_tokens.select(places[copies]), work, memory)
 
+    def _passes(self, memory: Memory, history: History, tokens: Ints) -> Iterator[tuple[Ints, Any]]:
+        """Rows that can be read together, and what that gave; fewer at once if memory runs out."""
+        counts = (tokens != PAD).sum(axis=1)
+        labels = memory.groups(history) * (counts.max() + 1) + counts
+        for label in np.unique(labels):
+            waiting = np.flatnonzero(labels == label)
+            count = int(counts[waiting[0]])
+            while len(waiting):
+                rows = waiting[: max(memory.pass_positions // count, 1)]
+                try:
+                    read = memory.read(self._run, history.select(rows), tokens[rows, :count])
+                except (MemoryError, RuntimeError) as error:
+                    if not (is_out_of_memory(error) and memory.retreat(len(rows), count)):
+                        raise
+                else:
+                    waiting = waiting[len(rows) :]
+                    yield rows, read
+
     def _run(self, tokens: Ints, **keywords: Any) -> _Output:
         keywords = {
-            name: self._send(value) if isinstance(value, np.ndarray) else value
+            name: to_device(value, self.device) if isinstance(value, np.ndarray) else value
             for name, value in (keywords | {"logits_to_keep": 1}).items()
             if name in self._keywords or name not in {"logits_to_keep", "position_ids"}
         }
+        ids = to_device(tokens, self.device)
         with _head_input(self.module) as seen:
-            output = self.module(input_ids=self._send(tokens), return_dict=True, **keywords)
-        logits = output.logits[:, -1].float().contiguous()
+            output = self.module(input_ids=ids, return_dict=True, **keywords)
+        logits = output.logits[:, -1].float().contiguous().to(self.device)
         hidden = seen[-1][:, -1].contiguous() if seen else logits[:, :0]
         return _Output(logits, hidden, output.get("cache"))
-
-    def _send(self, array: Ints) -> torch.Tensor:
-        return torch.tensor(array).to(self.device, non_blocking=True)
-
-    def _choose_memory(self) -> tuple[Callable[[], Memory], int]:
-        """The first memory that matches a plain forward pass, and the number of logits."""
-        rows = probe_rows(self._config)
-        no_history = np.empty((len(rows), 0), np.int64)
-        expected = self._forward(NoMemory(), no_history, padded(rows)).next_tokens
-        expected.draw(0.5)  # refuses a model whose logits are NaN
-        self._layers.refresh()
-        found = self._forward(NoMemory(), no_history, padded(rows)).next_tokens
-        if not agree(found, expected, self.module.dtype):
-            self._layers.withdraw()
-        for candidate in memories_to_try(self.module):
-            # Rows of unequal length take a padded route, and a row alone an unpadded one.
-            cases = (rows, expected), (rows[:1], expected.select([0]))
-            if all(self._reproduces(candidate(), *case) for case in cases):
-                return candidate, expected.vocab_size
-        return NoMemory, expected.vocab_size
-
-    def _reproduces(self, memory: Memory, rows: list[Ints], expected: NextTokens) -> bool:
-        """Whether reading the rows in three pieces gives the expected logits."""
-        history = np.empty((len(rows), 0), dtype=np.int64)
-        try:
-            for piece in (slice(-3), slice(-3, -1), slice(-1, None)):
-                forward = self._forward(memory, history, padded([row[piece] for row in rows]))
-                history = memory.hold(right_aligned(np.hstack([history, forward.nodes])))
-        except Exception:  # the model's code, which may fail in any way, rejects this cache
-            return False
-        return agree(forward.next_tokens, expected, self.module.dtype)
-
-
-def _passes(groups: Ints, counts: Ints) -> Iterator[tuple[Ints, int]]:
-    """The rows of each pass through the model, and how many tokens each of them has."""
-    labels = groups * (counts.max() + 1) + counts
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        count = int(counts[rows[0]])
-        size = max(_POSITIONS_PER_PASS // count, 1)
-        yield from ((rows[first : first + size], count) for first in range(0, len(rows), size))
 
 
 def _distinct_rows(array: Ints) -> tuple[Ints, Ints]:
@@ -208,19 +248,6 @@ def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
 
 
 @contextmanager
-def _evaluating(parts: list[torch.nn.Module]) -> Iterator[None]:
-    """Dropout off for the moment, in a model that is being trained."""
-    training = [part for part in parts if part.training]
-    for part in training:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
-
-
-@contextmanager
 def _head_input(module: Any) -> Iterator[list[torch.Tensor]]:
     seen: list[torch.Tensor] = []
     head = module.get_output_embeddings()
@@ -229,8 +256,3 @@ def _head_input(module: Any) -> Iterator[list[torch.Tensor]]:
         return
     with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
         yield seen
-
-
-def _forward_keywords(module: Any) -> set[str]:
-    inner = module.get_base_model() if hasattr(module, "peft_config") else module
-    return set(inspect.signature(type(inner).forward).parameters)

@@ -1,24 +1,25 @@
-"""Checkpoints on the hub or in a folder: opening them, here and on workers."""
+"""Checkpoints and adapters on the hub or in a folder."""
 
 import dataclasses
-import hashlib
-import multiprocessing
+import json
 import os
-import pickle
-import threading
 from dataclasses import dataclass
-from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import joblib
 import torch
 from huggingface_hub import try_to_load_from_cache
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
+from transformers.utils import find_adapter_config_file
 
-if TYPE_CHECKING:
-    from rareevent.lm.backends.transformers.network import TransformersNetwork
+from rareevent.lm.backends.transformers import devices
+from rareevent.lm.backends.transformers.weights import full_digest
 
-_opening = threading.Lock()
+_ACCESS = {"token", "cache_dir", "local_files_only", "proxies", "subfolder"}
+# Options that say where a model is found or put, and so are no part of what it computes.
+_PLACES = _ACCESS | {"device_map", "max_memory", "offload_folder", "trust_remote_code"}
 
 
 @dataclass(frozen=True)
@@ -27,24 +28,19 @@ class Source:
 
     name: str
     revision: str | None
-    dtype: torch.dtype | str
+    dtype: torch.dtype | str | None  # None is float32 where that fits
     device: str | None
-    tokenizer: str | None = None
+    tokenizer: str | None
+    options: dict[str, Any] = dataclasses.field(hash=False, repr=False)  # for from_pretrained
     weights: str | None = None
+    weight_bytes: int = 0
+    lacked_room: bool = False  # for float32
 
-    def open(self) -> "TransformersNetwork":
-        from transformers import AutoModelForCausalLM
-
-        from rareevent.lm.backends.transformers.network import TransformersNetwork
-
+    def open(self) -> tuple[Any, Any, "Source"]:
+        """The model, its tokenizer, and this source pinned to what was loaded."""
         try:
-            module, report = AutoModelForCausalLM.from_pretrained(
-                self.name,
-                revision=self.revision,
-                dtype=self.dtype,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
+            base = self._adapted_base()
+            module, report, lacked_room = self._load(base)
         except (OSError, ValueError) as error:
             raise ValueError(
                 f"could not load a causal language model from {self.name!r}: check the name "
@@ -55,82 +51,93 @@ class Source:
                 f"{self.name!r} lacks weights that a causal language model needs, such as "
                 f"{min(report['missing_keys'])}; choose a checkpoint trained to generate text"
             )
-        revision = self._commit()
-        tokenizer = open_tokenizer(
-            self.tokenizer or self.name, None if self.tokenizer else revision
+        pinned = dataclasses.replace(
+            self,
+            revision=self._commit("adapter_config.json" if base else "config.json"),
+            dtype=module.dtype,
+            weights=full_digest(module),
+            weight_bytes=module.get_memory_footprint(),
+            lacked_room=lacked_room or self.lacked_room,
         )
-        module = module.to(self.device or _own_device())
-        pinned = dataclasses.replace(self, revision=revision, weights=weights_digest(module))
-        return TransformersNetwork(module, tokenizer, pinned)
+        if self.weights not in (None, pinned.weights):
+            raise ValueError(f"{self.name!r} holds other weights on this worker; load it again")
+        return module, pinned._open_tokenizer(base), pinned
 
-    def _commit(self) -> str | None:
+    @property
+    def changes(self) -> dict[str, str]:
+        """The loading options that may change the model's logits."""
+        return {key: str(value) for key, value in self.options.items() if key not in _PLACES}
+
+    @property
+    def _access(self) -> dict[str, Any]:
+        return {key: value for key, value in self.options.items() if key in _ACCESS}
+
+    def _adapted_base(self) -> str | None:
+        """The name of the base model, if this source holds an adapter."""
+        file = find_adapter_config_file(self.name, revision=self.revision, **self._access)
+        if file is None:
+            return None
+        if find_spec("peft") is None:
+            raise ImportError(f"{self.name!r} holds an adapter, which needs: pip install peft")
+        whole = Path(self.name, "config.json").exists()
+        return self.name if whole else json.loads(Path(file).read_text())["base_model_name_or_path"]
+
+    def _load(self, base: str | None) -> tuple[Any, Any, bool]:
+        options = {"trust_remote_code": False} | self.options
+        if "device_map" not in options:
+            place = torch.device(self.device or devices.own_device(self.weight_bytes))
+            gpus = [] if place.type == "cpu" else [place]
+            options |= {"device_map": place} if gpus else {}
+        else:
+            gpus = [] if str(options["device_map"]) in ("cpu", "None") else devices.visible_gpus()
+        lacks_room = self.dtype is None and bool(gpus) and not self._fits_in_float32(base, gpus)
+        module, report = AutoModelForCausalLM.from_pretrained(
+            self.name,
+            revision=self.revision,
+            dtype=self.dtype or ("auto" if lacks_room else torch.float32),
+            output_loading_info=True,
+            **options,
+        )
+        return module, report, lacks_room
+
+    def _fits_in_float32(self, base: str | None, gpus: list[torch.device]) -> bool:
+        remote = {"trust_remote_code": self.options.get("trust_remote_code", False)}
+        revision = None if base else self.revision
+        config = AutoConfig.from_pretrained(
+            base or self.name, revision=revision, **remote, **self._access
+        )
+        if "quantization_config" in {*self.options, *vars(config)}:
+            return False
+        with torch.device("meta"):
+            count = AutoModelForCausalLM.from_config(config, **remote).num_parameters()
+        return devices.fits(4 * count, gpus)
+
+    def _commit(self, file: str) -> str | None:
         """The commit that was just loaded from the hub, which its cache names a folder after."""
         if os.path.isdir(self.name):
             return None
-        config = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
-        return Path(config).parent.name if isinstance(config, str) else self.revision
+        cache = self.options.get("cache_dir")
+        path = try_to_load_from_cache(self.name, file, cache, self.revision)
+        return Path(path).parent.name if isinstance(path, str) else self.revision
 
-    def reopen(self) -> "TransformersNetwork":
-        """The model in this process, which opens it only once."""
-        with _opening:
-            return _reopened(self)
-
-
-@lru_cache(maxsize=3)  # a model, its reference and a proposal
-def _reopened(source: Source) -> "TransformersNetwork":
-    network = source.open()
-    if weights_digest(network.module) != source.weights:
-        raise ValueError(f"{source.name!r} holds other weights on this worker; load it again")
-    return network
+    def _open_tokenizer(self, base: str | None) -> Any:
+        remote = {"trust_remote_code": self.options.get("trust_remote_code", False)}
+        if self.tokenizer:
+            return open_tokenizer(self.tokenizer, None, **remote, **self._access)
+        if base and not get_tokenizer_config(self.name, revision=self.revision, **self._access):
+            return open_tokenizer(base, None, **remote, **self._access)
+        return open_tokenizer(self.name, self.revision, **remote, **self._access)
 
 
-@dataclass(frozen=True)
-class _Copy:
-    """A model that exists only in memory, on its way to a worker."""
-
-    digest: bytes
-    payload: list[bytes] = dataclasses.field(compare=False)
-
-
-def copy_to_send(module: Any, tokenizer: Any) -> tuple[Any, ...]:
-    """How to pickle a model that no checkpoint holds: whole, but rebuilt once in each worker."""
-    payload = pickle.dumps(
-        joblib.wrap_non_picklable_objects((module, tokenizer), keep_wrapper=False)
-    )
-    return _receive, (hashlib.sha256(payload).digest(), payload)
-
-
-def _receive(digest: bytes, payload: bytes) -> "TransformersNetwork":
-    with _opening:
-        return _received(_Copy(digest, [payload]))
-
-
-@lru_cache(maxsize=3)
-def _received(copy: _Copy) -> "TransformersNetwork":
-    from rareevent.lm.backends.transformers.network import TransformersNetwork
-
-    return TransformersNetwork(*pickle.loads(copy.payload.pop()))
-
-
-def _own_device() -> str:
-    """The GPU, if there is one. Worker processes that see several take them in turn."""
-    if not torch.cuda.is_available():
-        return "cpu"
-    number = getattr(multiprocessing.current_process(), "_identity", ())
-    return f"cuda:{number[-1] % torch.cuda.device_count()}" if number else "cuda"
-
-
-def open_tokenizer(name: str, revision: str | None = None) -> Any:
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
-    from transformers.models.auto.tokenization_auto import get_tokenizer_config
-
+def open_tokenizer(name: str, revision: str | None = None, **options: Any) -> Any:
     problem = f"could not load a tokenizer from {name!r}; pass one as lm.load(model, tokenizer)"
+    options = {"revision": revision, "trust_remote_code": False} | options
     try:
         # For some families AutoTokenizer turns a custom tokenizer into the family's usual one.
-        saved_as = get_tokenizer_config(name, revision=revision).get("tokenizer_class")
+        saved_as = get_tokenizer_config(name, **options).get("tokenizer_class")
         is_custom = saved_as in {"PreTrainedTokenizerFast", "TokenizersBackend"}
         loader = PreTrainedTokenizerFast if is_custom else AutoTokenizer
-        tokenizer = loader.from_pretrained(name, revision=revision, trust_remote_code=False)
+        tokenizer = loader.from_pretrained(name, **options)
     except (OSError, TypeError, ValueError) as error:
         raise ValueError(f"{problem}. {error}") from error
     # A folder with no tokenizer files yields one that knows special tokens alone.
@@ -143,13 +150,3 @@ def absolute(name: str | os.PathLike[str]) -> str:
     """A folder's full path, which holds in a worker too; a hub name as it is."""
     path = os.path.expanduser(name)
     return os.path.abspath(path) if os.path.isdir(path) else os.fspath(name)
-
-
-def weights_digest(module: Any) -> str:
-    """A digest of a sample of every weight tensor, which any training step changes."""
-    samples = [
-        weight.detach().reshape(-1)[:: weight.numel() // 251 + 1].float()
-        for weight in module.parameters()
-    ]
-    joined = torch.cat([sample.to(samples[0].device) for sample in samples])
-    return hashlib.sha256(joined.cpu().numpy().tobytes()).hexdigest()[:16]
