@@ -52,6 +52,14 @@ class Workers:
         self._n_jobs, self._cleanup = n_jobs, cleanup
         self._pool: joblib.Parallel | None = None
 
+    @property
+    def count(self) -> int:
+        """How many tasks can run at once."""
+        backend, configured = joblib.parallel.get_active_backend()
+        return max(
+            backend.effective_n_jobs(self._n_jobs or configured or backend.default_n_jobs), 1
+        )
+
     def perform(
         self,
         function: Callable[..., Any],
