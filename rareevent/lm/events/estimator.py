@@ -1,29 +1,22 @@
 """The probability that a completion's score reaches a threshold."""
 
-import dataclasses
-from functools import partial
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Literal
 
-from rareevent.arguments import as_count, as_number, check_choice
+from rareevent.arguments import as_number, check_choice
 from rareevent.lm.engine.model import Model
-from rareevent.lm.engine.prompts import Prompts
-from rareevent.lm.events.guided.campaign import Campaign
-from rareevent.lm.events.guided.problem import GuidedProblem
-from rareevent.lm.events.guided.tail import Tail
-from rareevent.lm.events.guided.tail_probability import tail_probability
-from rareevent.lm.events.patterns.count import Count
-from rareevent.lm.events.patterns.mention import phrase_probability, suits_lookahead
-from rareevent.lm.events.watermarks.detection import detection_probability
-from rareevent.lm.events.watermarks.score import WatermarkScore
-from rareevent.lm.observables.base import Observable, ObservableLike
-from rareevent.lm.observables.potentials import PotentialLike
-from rareevent.lm.observables.routes import Event
-from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.lm.engine.prompts import Prompts, is_one_prompt
+from rareevent.lm.events.guided.problem import TextProblem
+from rareevent.lm.events.guided.tails import general_route
+from rareevent.lm.events.prompt_sets import PromptSet
+from rareevent.lm.events.set_results import PromptSetProbability
+from rareevent.lm.events.unrouted import unrouted
+from rareevent.lm.observables.base import ObservableLike
+from rareevent.lm.observables.potentials import PotentialLike, as_potential
+from rareevent.lm.observables.routes import Event, Tail
+from rareevent.lm.observables.runs import as_budget, text_run
+from rareevent.runtime.run import PathLike, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
-
-_SCOUT_COMPLETIONS = 64
-# Nearer than this to 0 or 1, loops rather than ordinary text decide a watermark's detection.
-_ORDINARY_DETECTION = 3e-3
 
 
 def probability(
@@ -33,11 +26,12 @@ def probability(
     threshold: float,
     *,
     max_tokens: int,
-    budget: int = 200_000,
+    budget: int | None = None,
     tail: Literal["upper", "lower"] = "upper",
     potential: PotentialLike | None = None,
     proposal: Model | None = None,
     score_prefixes: bool | None = None,
+    batch_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -45,72 +39,50 @@ def probability(
 ) -> Estimate:
     """Estimate P(observable(completion) >= threshold), or with ``tail="lower"`` P(... <= ...).
 
-    ``budget`` is a hard limit on the token positions put through models, all stages included.
-
-    A phrase is found by lookahead, and a watermark's ordinary detection by its own potential. For
+    An observable may bring an estimator of its own, as phrases, patterns and watermarks do. For
     any other event a pilot learns a forecast of the final score from the model's own samples. That
-    is frozen, and then steers the draws, the cloning and the thinning of islands of particles, a
-    share of which stay plain samples: a twisted particle filter (Whiteley and Lee, 2014, "Twisted
-    particle filters") with a learned twist. The estimate is unbiased whatever the forecast. Its
-    error bar comes from the spread between islands, and assumes that the search has met every
-    likely way into the event.
+    is frozen, and then steers the draws, the cloning and the thinning of particles, a share of
+    which stay plain samples: a twisted particle filter (Whiteley and Lee, 2014, "Twisted particle
+    filters") with a learned twist. The estimate is unbiased whatever the forecast. Its error bar
+    comes from the spread between replicates, and assumes that the search has met every likely way
+    into the event. A score that only says yes or no is sampled plainly.
 
-    potential: a guess at the event's chance from an unfinished completion. It guides and splits a
-        share of the particles.
-    proposal: a model under which the event is likelier. It draws a share of the particles.
+    prompt: text, token ids or chat messages. A list of prompts shares the budget, and gives a
+        ``PromptSetProbability``.
+    budget: a hard limit on the token positions put through models, all stages included. By default
+        200,000, or 20,000 for each prompt of a long list.
+    potential: a guess, from an unfinished completion, at the final score or at the event's chance.
+    proposal: a model under which the event is likelier, such as ``model.with_prompt(...)``.
     score_prefixes: whether the score is cheap enough to take after every token, and on test texts.
         By default a text function is, unless a call takes 2 ms, and a ``Batched`` scorer is not.
     """
-    threshold, budget = as_number("threshold", threshold), as_count("budget", budget)
     check_choice("tail", tail, ("upper", "lower"))
-    event = Tail(threshold, 1 if tail == "upper" else -1)
-    problem = GuidedProblem.pose(model, prompt, observable, max_tokens, proposal, score_prefixes)
-    if potential is not None:
-        problem = problem.with_potential(potential, event)
-    options: dict[str, Any] = {
-        "rng": rng,
-        "n_jobs": n_jobs,
-        "progress": progress,
-        "checkpoint": checkpoint,
-    }
-    score = None if problem.advisers else problem.observable
-    if score is not None and type(score).route is not Observable.route:
-        settings = problem.settings | {"threshold": threshold, "tail": tail, "budget": budget}
-        with Run(
-            "lm.probability", settings, RunOptions(**options), total=budget, unit="tokens"
-        ) as run:
-            start, read = problem.start, problem.start.prompt_work
-            asked = Event(start=start, tail=event, max_tokens=max_tokens, budget=budget - read)
-            route, spent = score.route(asked, run)
-            if route is None:
-                return tail_probability(Campaign(problem, budget, run, spent=spent), event, run)
-            spent += read
-            least = spent + route.least_budget
-            as_count(f"with max_tokens={max_tokens}, budget", budget, at_least=least)
-            result = route.estimate(start, budget - spent, run)
-        return dataclasses.replace(result, work=result.work + spent, provenance=run.provenance)
-    if isinstance(score, Count) and tail == "upper" and suits_lookahead(score, threshold):
-        return phrase_probability(
-            model,
-            prompt,
-            score,
-            at_least=threshold,
-            max_tokens=max_tokens,
-            budget=budget,
-            **options,
-        )
-    scouted = 0
-    scout_budget = problem.start.prompt_work + _SCOUT_COMPLETIONS * problem.max_tokens
-    if isinstance(score, WatermarkScore) and not score.ignore_repeats and budget > 4 * scout_budget:
-        lower = tail == "lower"
-        detect = partial(detection_probability, model, prompt, score, threshold)
-        detect = partial(detect, max_tokens=max_tokens, miss=lower, strict=lower)
-        # The scout only picks the route. Its own seed makes a resumed run pick the same one.
-        scout = detect(budget=scout_budget, rng=0, progress=False)
-        scouted = int(scout.work)
-        if min(scout.value, 1 - scout.value) > _ORDINARY_DETECTION:
-            result = detect(budget=budget - scouted, **options)
-            return dataclasses.replace(result, work=result.work + scouted)
-    settings = problem.settings | {"threshold": threshold, "tail": tail, "budget": budget}
-    with Run("lm.probability", settings, RunOptions(**options), total=budget, unit="tokens") as run:
-        return tail_probability(Campaign(problem, budget, run, spent=scouted), event, run)
+    sought = Tail(as_number("threshold", threshold), 1 if tail == "upper" else -1)
+    problem = TextProblem.checked(model, prompt, observable, max_tokens, proposal, score_prefixes)
+    budget = as_budget(budget, len(problem.start))
+    guess = None if potential is None else as_potential(potential)
+    settings = problem.settings(prompt, score_prefixes) | {"potential": guess}
+    settings |= {"threshold": sought.threshold, "tail": tail}
+    settings |= {"budget": budget, "batch_size": batch_size}
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    if guess is proposal is None and (own := unrouted(problem, prompt, sought, budget, options)):
+        return own
+    with text_run("lm.probability", settings, options, problem.start, budget) as run:
+        prompts = PromptSet(problem, budget)
+        problem, route, spent = replace(problem, start=prompts.for_learning), None, 0
+        if guess is None and proposal is None:
+            event = Event(
+                start=problem.start,
+                tail=sought,
+                max_tokens=problem.max_tokens,
+                budget=prompts.budget,
+            )
+            route, spent = problem.observable.route(event, run)
+        if route is None:
+            route, learning = general_route(problem, sought, guess, prompts.budget - spent, run)
+            spent += learning
+        rounds = prompts.spend(route.estimate, lambda each: [each], route.least_budget, spent, run)
+    result = rounds.answers[0][0]
+    if not is_one_prompt(prompt):
+        result = PromptSetProbability.of(rounds, prompt)
+    return replace(result, work=rounds.work, provenance=run.provenance)

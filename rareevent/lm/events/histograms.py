@@ -1,7 +1,9 @@
 """The law of a completion's score, far into both tails."""
 
-import dataclasses
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,14 +11,18 @@ from numpy.typing import ArrayLike
 from rareevent.arguments import as_count
 from rareevent.arrays import Floats
 from rareevent.lm.engine.model import Model
-from rareevent.lm.engine.prompts import Prompts
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.lm.engine.prompts import Prompts, is_one_prompt
 from rareevent.lm.events.guided.axis import Axis
-from rareevent.lm.events.guided.campaign import Campaign
-from rareevent.lm.events.guided.goals import Goal
-from rareevent.lm.events.guided.judging import ScoreSet, judged, plain_estimate
-from rareevent.lm.events.guided.problem import GuidedProblem
-from rareevent.lm.events.guided.stages import Stage
+from rareevent.lm.events.guided.chain import Goal
+from rareevent.lm.events.guided.problem import TextProblem
+from rareevent.lm.events.guided.sampler import Sampler
+from rareevent.lm.events.guided.samples import Sample
+from rareevent.lm.events.prompt_sets import PromptSet, Rounds
+from rareevent.lm.events.set_results import PromptSetHistogram
 from rareevent.lm.observables.base import ObservableLike
+from rareevent.lm.observables.routes import Tail
+from rareevent.lm.observables.runs import as_budget, text_run
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import Histogram, bin_index, check_edges
@@ -34,9 +40,10 @@ def histogram(
     bins: ArrayLike = 20,
     *,
     max_tokens: int,
-    budget: int = 200_000,
+    budget: int | None = None,
     proposal: Model | None = None,
     score_prefixes: bool | None = None,
+    batch_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -47,74 +54,97 @@ def histogram(
     ``bins`` are the edges, or the most bins to use: the pilot then spreads them over the scores
     down to a tail probability of about 1e-6. The method and the other arguments are those of
     ``probability``, with each decade of rarity in either tail given about the same effort. Each
-    bin's estimate is unbiased, and has its own error bar and status.
+    bin's estimate is unbiased, and has its own error bar and status. A list of prompts shares the
+    budget and the bins, and gives a ``PromptSetHistogram``.
     """
-    budget = as_count("budget", budget)
     wanted = as_count("bins", bins) if isinstance(bins, Integral) else check_edges(bins)
-    problem = GuidedProblem.pose(model, prompt, observable, max_tokens, proposal, score_prefixes)
-    with Run(
-        "lm.histogram",
-        problem.settings | {"bins": wanted, "budget": budget},
-        RunOptions(rng, n_jobs, progress, checkpoint),
-        total=budget,
-        unit="tokens",
-    ) as run:
-        campaign = Campaign(problem, budget, run)
-        edges, cells = (_by_islands if campaign.can_learn else _by_counting)(campaign, wanted)
+    problem = TextProblem.checked(model, prompt, observable, max_tokens, proposal, score_prefixes)
+    budget = as_budget(budget, len(problem.start))
+    settings = problem.settings(prompt, score_prefixes)
+    settings |= {"bins": wanted, "budget": budget, "batch_size": batch_size}
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    with text_run("lm.histogram", settings, options, problem.start, budget) as run:
+        prompts = PromptSet(problem, budget)
+        sampler = Sampler.begin(replace(problem, start=prompts.for_learning), prompts.budget, run)
+        if sampler.first is not None:
+            sampler, wanted = _aimed(sampler.probed(), wanted, run)
+        elif isinstance(wanted, int) and len(problem.start) > 1:
+            raise ValueError("this budget is too small to choose the bins; give their edges")
+        estimate = partial(_estimate, sampler, wanted)
+        rounds = prompts.spend(estimate, _cells, sampler.least_budget, sampler.work, run)
+    result = rounds.answers[0][0] if is_one_prompt(prompt) else _over_prompts(rounds)
+    return replace(result, work=rounds.work, provenance=run.provenance)
+
+
+def _aimed(sampler: Sampler, bins: int | Floats, run: Run) -> tuple[Sampler, Floats]:
+    """With a guide to both ends of the bins; and their edges."""
+    plain = sampler.samples[0].scores
+    axis = Axis.fit(plain, 1, [] if isinstance(bins, int) else [bins[0], bins[-1]])
+    if isinstance(bins, int):
+        low, high = _finite_range(plain)
+        ends = np.array([low, high]) + _FARTHEST * (high - low) * np.array([-1, 1])
+        sampler, freeze = sampler.piloted(axis, _goal(axis, ends, _DEPTH), _outer_error, run)
+        low, high = np.clip(_deep_quantiles(sampler.rounds, low, high), *ends)
+        scores = np.concatenate([sample.scores for sample in sampler.samples])
+        bins = _even_edges(scores, low, high, bins)
+    else:
+        sampler, freeze = sampler.piloted(axis, _goal(axis, bins), _outer_error, run)
+    return replace(sampler, guide=freeze(_goal(axis, bins))), bins
+
+
+def _estimate(
+    sampler: Sampler, bins: int | Floats, start: Prefixes, budget: int, run: Run
+) -> Histogram:
+    final = sampler.draw(start, budget, None, run)
+    edges = (
+        _even_edges(final.scores, *_finite_range(final.scores), bins)
+        if isinstance(bins, int)
+        else bins
+    )
     cells = [
-        dataclasses.replace(cell, status=Status.UNOBSERVED)
-        if cell.status is Status.NO_HIT
-        else cell
-        for cell in cells
+        sampler.estimate(partial(_lies_in, edges, cell), final, start)
+        for cell in range(len(edges) + 1)
     ]
-    return Histogram.from_cells(
-        edges, cells, work=campaign.work, work_unit="tokens", provenance=run.provenance
+    return _histogram(edges, cells, final.work)
+
+
+def _over_prompts(rounds: Rounds[Histogram]) -> Histogram:
+    edges = rounds.answers[0][0].edges
+    across, within = zip(*map(rounds.overall, range(len(edges) + 1)), strict=True)
+    each = zip(*map(rounds.per_prompt, range(len(edges) + 1)), strict=True)
+    return PromptSetHistogram(
+        **_histogram(edges, across, rounds.work).fields(),
+        these_prompts=_histogram(edges, within, rounds.work),
+        per_prompt=tuple(_histogram(edges, cells, cells[0].work) for cells in each),
     )
 
 
-def _by_counting(campaign: Campaign, bins: int | Floats) -> tuple[Floats, list[Estimate]]:
-    scores = campaign.survey.scores
-    edges = _even_edges(scores, *_finite_range(scores), bins) if isinstance(bins, int) else bins
-    return edges, [plain_estimate(cell, campaign.survey) for cell in _cells(edges)]
+def _histogram(edges: Floats, cells: Any, work: float) -> Histogram:
+    cells = [
+        replace(cell, status=Status.UNOBSERVED) if cell.status is Status.NO_HIT else cell
+        for cell in cells
+    ]
+    return Histogram.from_cells(edges, cells, work=work, work_unit="tokens")
 
 
-def _by_islands(campaign: Campaign, bins: int | Floats) -> tuple[Floats, list[Estimate]]:
-    survey = campaign.survey
-    axis = Axis.fit(survey.scores, 1, [] if isinstance(bins, int) else [bins[0], bins[-1]])
-    pilot = campaign.pilot(axis)
-    if isinstance(bins, int):
-        low, high = _finite_range(survey.scores)
-        reach = _FARTHEST * (high - low)
-        ends = np.array([low - reach, high + reach])
-        pilot.learn(_goal(axis, ends, _DEPTH), _outer_error)
-        scores = np.concatenate([survey.scores, *(stage.scores for stage in pilot.stages)])
-        low, high = np.clip(_deep_quantiles(pilot.stages, low, high), *ends)
-        bins = _even_edges(scores, low, high, bins)
-    else:
-        pilot.learn(_goal(axis, bins), _outer_error)
-    final = campaign.finish_guided(pilot, _goal(axis, bins))
-    return bins, [judged(cell, final, pilot.stages, survey) for cell in _cells(bins)]
+def _cells(law: Histogram) -> list[Estimate]:
+    return [law.below, *law.bins, law.above]
+
+
+def _lies_in(edges: Floats, cell: int, scores: Floats) -> Any:
+    return bin_index(scores, edges) == cell
 
 
 def _goal(axis: Axis, edges: Floats, depth: float = Goal.depth) -> Goal:
     return Goal(high=float(axis(edges[-1])), low=float(axis(edges[0])), depth=depth)
 
 
-def _outer_error(stage: Stage) -> float:
+def _outer_error(sample: Sample) -> float:
     """The worse relative error of the two tails that hold a round's outermost particles."""
-    if not len(stage.scores):
+    if not len(sample.scores):
         return np.inf
-    low, high = np.quantile(stage.scores, [0.1, 0.9], method="nearest")
-    return max(
-        stage.estimate(hits).relative_error for hits in (stage.scores <= low, stage.scores >= high)
-    )
-
-
-def _cells(edges: Floats) -> list[ScoreSet]:
-    def cell(index: int) -> ScoreSet:
-        return lambda scores: bin_index(scores, edges) == index
-
-    return [cell(index) for index in range(len(edges) + 1)]
+    low, high = np.quantile(sample.scores, [0.1, 0.9], method="nearest")
+    return max(sample.estimate(tail).relative_error for tail in (Tail(low, -1), Tail(high, 1)))
 
 
 def _finite_range(scores: Floats) -> tuple[float, float]:
@@ -122,12 +152,13 @@ def _finite_range(scores: Floats) -> tuple[float, float]:
     return (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
 
 
-def _deep_quantiles(stages: list[Stage], low: float, high: float) -> tuple[float, float]:
+def _deep_quantiles(rounds: list[Sample], low: float, high: float) -> tuple[float, float]:
     """``low`` and ``high``, moved out to where the rounds put ``_DEPTH`` beyond them."""
-    scores = np.concatenate([stage.scores for stage in stages])
-    weights = np.concatenate([np.exp(stage.log_weights) / stage.island_count for stage in stages])
+    samples = [sample.weighted for sample in rounds]
+    scores = np.concatenate([each.scores for each in samples])
+    weights = np.concatenate([np.exp(each.log_weights) / each.replicate_count for each in samples])
     order = np.argsort(scores)
-    scores, weights = scores[order], weights[order] / len(stages)
+    scores, weights = scores[order], weights[order] / len(rounds)
     inner = (np.cumsum(weights) >= _DEPTH) & (np.cumsum(weights[::-1])[::-1] >= _DEPTH)
     return _finite_range(np.append(scores[inner], [low, high]))
 

@@ -1,12 +1,14 @@
-"""What the islands return."""
+"""The probability of a tail, with examples of how the event happens."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
+from rareevent.lm.engine.budgeting import Batch
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.lm.observables.routes import Tail
 from rareevent.smc.resampling import resample
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.result import Result
@@ -33,12 +35,12 @@ class TailEstimate(Estimate, tag="TailEstimate"):
     with its own relative error, and the examples are of the opposite too.
     """
 
-    method: str  # "islands" or "plain"
+    method: str  # "islands" for guided particles, or "plain"
     examples: tuple[Example, ...] = ()  # a sample of the event, whose weights sum to 1
     complement: Estimate | None = None
     pilot_work: float = 0
 
-    def summary(self) -> str:
+    def details(self) -> str:
         lines = [str(self)]
         if self.complement is not None:
             lines.append(f"Not in the event: {self.complement}")
@@ -47,6 +49,19 @@ class TailEstimate(Estimate, tag="TailEstimate"):
         for example in self.examples[:_SHOWN]:
             lines.append(f"{example.weight:6.0%} {example.score:9.4g}  {example.text!r}")
         return "\n".join(lines)
+
+
+def kept_hits(
+    tail: Tail | None, tokens: Ints, scores: Floats, log_weights: Floats, rng: np.random.Generator
+) -> Batch:
+    """Enough of a batch's completions in the tail to draw examples from."""
+    rows = np.flatnonzero(tail(scores)) if tail else np.zeros(0, np.int64)
+    log_weights = log_weights[rows]
+    if len(rows) > _EXAMPLES:
+        weights = LogWeights(log_weights)
+        rows = rows[resample(weights.scaled, _EXAMPLES, rng)]
+        log_weights = np.full(_EXAMPLES, weights.log_total - np.log(_EXAMPLES))
+    return {"hit_tokens": tokens[rows], "hit_scores": scores[rows], "hit_log_weights": log_weights}
 
 
 def draw_examples(

@@ -13,7 +13,8 @@ from rareevent.lm.means.result import summarise
 from rareevent.lm.means.terms import Terms, collect_terms
 from rareevent.lm.observables.base import Observable, ObservableLike, as_observable
 from rareevent.lm.observables.losses import KL
-from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.lm.observables.runs import check_calls, text_run
+from rareevent.runtime.run import PathLike, RunOptions, Seed
 from rareevent.stats.control_variates import cross_fit
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.provenance import Provenance
@@ -47,6 +48,7 @@ def compare_estimators(
     max_tokens: int,
     samples: int = 1000,
     group_size: int = 10,
+    batch_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -70,12 +72,10 @@ def compare_estimators(
     samples = as_count("samples", samples, at_least=2 * group_size)
     settings = {"model": model, "prompt": start.prompt_ids, "observable": listed}
     settings |= {"max_tokens": max_tokens, "samples": samples, "group_size": group_size}
-    with Run(
-        "lm.compare_estimators",
-        settings,
-        RunOptions(rng, n_jobs, progress, checkpoint),
-        unit="tokens",
-    ) as run:
+    settings |= {"batch_size": batch_size}
+    check_calls(listed, samples)
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    with text_run("lm.compare_estimators", settings, options, start) as run:
         prepared = [item.prepare(start, int(max_tokens), samples, run) for item in listed]
         terms = collect_terms(start, [item for item, _ in prepared], int(max_tokens), samples, run)
     return [

@@ -16,7 +16,8 @@ from rareevent.lm.means.result import Expectation, Expectations, summarise
 from rareevent.lm.means.terms import Weighting, collect_terms
 from rareevent.lm.observables.base import Observable, ObservableLike, as_observable
 from rareevent.lm.observables.potentials import PotentialLike, WithPotential
-from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.lm.observables.runs import check_calls, text_run
+from rareevent.runtime.run import PathLike, RunOptions, Seed
 
 
 @overload
@@ -73,7 +74,6 @@ def expectation(  # type: ignore[misc]
     max_tokens, counts = int(max_tokens), as_count("samples", samples)
     check_choice("weighting", weighting, ("prefix", "sequence"))
     coefficient = None if coefficient is None else as_number("coefficient", coefficient)
-    batch_size = None if batch_size is None else as_count("batch_size", batch_size)
     if proposal is not None:
         check_companion("proposal", proposal, start, max_tokens)
     observables = _observables(observable, potential)
@@ -91,25 +91,14 @@ def expectation(  # type: ignore[misc]
         "batch_size": batch_size,
     }
     total = int(np.broadcast_to(given["samples"], len(start)).sum())
-    with Run(
-        "lm.expectation",
-        settings,
-        RunOptions(rng, n_jobs, progress, checkpoint),
-        total=total * (max_tokens - 1) * (1 + len(_other_models(observables, proposal))),
-        unit="tokens",
-    ) as run:
+    work = total * (max_tokens - 1) * (1 + len(_other_models(observables, proposal)))
+    check_calls(observables, total)
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    with text_run("lm.expectation", settings, options, start, work) as run:
         prepared = [item.prepare(start, max_tokens, total, run) for item in observables]
         observables = [item for item, _ in prepared]
-        terms = collect_terms(
-            start,
-            observables,
-            max_tokens,
-            run=run,
-            proposal=proposal,
-            weighting=weighting,
-            batch_size=batch_size,
-            **given,
-        )
+        drawing = {"run": run, "proposal": proposal, "weighting": weighting} | given
+        terms = collect_terms(start, observables, max_tokens, **drawing)
     terms = terms.select(slice(None), terms.work + sum(work for _, work in prepared))
     result = functools.partial(summarise, terms, coefficient=coefficient, provenance=run.provenance)
     if not isinstance(observable, list | tuple) and observables[0].labels is None:

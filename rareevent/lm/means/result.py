@@ -5,25 +5,24 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from rareevent.arrays import Bools, Floats
+from rareevent.arrays import Floats
 from rareevent.lm.means.terms import Terms
 from rareevent.lm.observables.base import Observable
-from rareevent.stats.control_variates import ENOUGH_HITS, assign_folds, cross_fit, fit_coefficient
+from rareevent.stats import means
+from rareevent.stats.control_variates import ENOUGH_HITS
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.provenance import Provenance
 from rareevent.stats.result import Result
-from rareevent.stats.selection import Candidate, Fitted, select_by_cross_fitting
 from rareevent.stats.status import Status
-from rareevent.stats.trust import allow_for_unseen_terms, weight_doubt
 from rareevent.stats.weights import LogWeights
 
-# Probabilities are computed in float32, so even a sum with no variance has this relative error.
-_ROUNDING = 5e-7
-_SELECTION_FOLDS = 5
+_DISTANT_PROPOSAL = (
+    "The proposal seldom draws completions that matter under the model; use a closer proposal, "
+    "or none."
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -42,7 +41,7 @@ class Expectation(Estimate, tag="Expectation"):
     per_prompt: tuple["Expectation", ...] = ()
     these_prompts: Estimate | None = None
 
-    def summary(self) -> str:
+    def details(self) -> str:
         lines = [f"{self.name}: {self}", f"  plain Monte Carlo: {self.plain}"]
         if not math.isnan(self.variance_ratio):
             ratio, coefficient = self.variance_ratio, self.coefficient
@@ -100,7 +99,11 @@ def summarise(
     name = name or observable.name
     edges = np.flatnonzero(np.diff(terms.origins, prepend=-1, append=-1))
     parts = [terms.select(slice(*ends), 0) for ends in pairwise(edges)]
-    fits = [_fit(part, observable, coefficient) for part in parts]
+    min_hits = ENOUGH_HITS if observable.counts_hits or observable.from_tokens else 0
+    fits = [
+        means.controlled_terms(part.plain, part.potential.T, coefficient, min_hits)
+        for part in parts
+    ]
     results = [
         _expectation(part, *fit, observable, name) for part, fit in zip(parts, fits, strict=True)
     ]
@@ -110,51 +113,16 @@ def summarise(
     return dataclasses.replace(result, work=terms.work, provenance=provenance)
 
 
-def _fit(terms: Terms, observable: Observable, coefficient: float | None) -> tuple[Floats, float]:
-    """Each completion's estimate, and the coefficient that was used."""
-    plain, potentials = terms.plain, terms.potential.T
-    min_hits = ENOUGH_HITS if observable.counts_hits or observable.from_tokens else 0
-    if len(potentials) == 1 or len(plain) < _SELECTION_FOLDS:
-        if coefficient is None:
-            return cross_fit(plain, potentials[0], min_hits=min_hits)
-        return _mixed(plain, potentials[0], coefficient), coefficient
-
-    def weight(potential: Floats, rows: Bools) -> float:
-        fitted = fit_coefficient(plain[rows], potential[rows], min_hits)
-        return fitted if coefficient is None else coefficient
-
-    def candidate(potential: Floats) -> Candidate:
-        def fit(training: Bools) -> Fitted:
-            return _mixed(plain, potential, weight(potential, training)).__getitem__
-
-        return fit
-
-    folds = assign_folds(len(plain), _SELECTION_FOLDS)
-    candidates = {str(index): candidate(potential) for index, potential in enumerate(potentials)}
-    selection = select_by_cross_fitting(candidates, folds)
-    used = [weight(potentials[int(name)], folds != i) for i, name in enumerate(selection.chosen)]
-    return selection.values, float(np.mean(used))
-
-
-def _mixed(plain: Floats, potential: Floats, coefficient: float) -> Floats:
-    if coefficient == 0:
-        return plain
-    if coefficient == 1 or np.isinf(potential).any():
-        return potential
-    return plain + coefficient * (potential - plain)
-
-
 def _expectation(
     terms: Terms, values: Floats, coefficient: float, observable: Observable, name: str
 ) -> Expectation:
-    estimate, plain = _mean(values, terms, observable), _mean(terms.plain, terms, observable)
     weights = LogWeights(terms.log_weights)
     shares = np.full(len(values), 1 / len(values)) if weights.all_zero else weights.normalized
     return Expectation(
-        **estimate.estimate_fields(),
+        **_mean(values, terms, observable).estimate_fields(),
         name=name,
-        plain=plain,
-        variance_ratio=_variance_ratio([values], [terms.plain]),
+        plain=_mean(terms.plain, terms, observable),
+        variance_ratio=means.variance_ratio([values], [terms.plain]),
         coefficient=coefficient,
         samples=len(values),
         capped_share=float(np.clip(shares @ ~terms.stopped, 0, 1)),
@@ -163,33 +131,23 @@ def _expectation(
 
 
 def _mean(values: Floats, terms: Terms, observable: Observable) -> Estimate:
-    """The mean of independent terms, with the doubt that terms which all agree still leave."""
-    count, fields = len(values), _fields(observable)
-    if not np.isfinite(values).all():
-        return Estimate.from_samples(values, message=_infinite(observable), **fields)
-    unaided = observable.from_tokens and np.array_equal(values, terms.plain)
-    hits = int(np.count_nonzero(values))
-    is_event = unaided and hits == np.count_nonzero(values == 1) and not terms.log_weights.any()
-    if is_event and count > 1 and (hits or observable.bounds == (0, 1)):
-        return Estimate.from_hits(hits, count, work_unit="tokens")
-    estimate = Estimate.from_samples(values, **fields)
-    if observable.from_tokens and not hits:
-        return estimate.unreliable(
-            Status.NO_HIT,
-            f"All {count:,} completions gave 0, which shows only that a share below about "
-            f"{min(3 / count, 1):.2g} give anything else; use more samples, or lm.probability.",
-        )
-    agree = estimate.relative_error < _ROUNDING
-    seldom = observable.from_tokens and np.count_nonzero(terms.plain) < ENOUGH_HITS and not agree
-    if not unaided and (observable.counts_hits or seldom):
-        estimate = allow_for_unseen_terms(estimate, values)
-    # Where all the terms agree and no potential vouches for them, an unseen one may differ.
-    floor = max(1 / count if unaided and agree else 0.0, _ROUNDING) * abs(estimate.value)
-    if not observable.from_tokens and hits:
-        floor = max(floor, _unseen_departures(terms))
-    if estimate.scaled_error < floor:
-        estimate = dataclasses.replace(estimate, scaled_error=floor, skewness=0.0)
-    return _checked_weights(estimate, values, terms) if terms.log_weights.any() else estimate
+    quantity = "real"
+    if observable.counts_hits and observable.bounds[0] >= 0:
+        quantity = "probability" if observable.bounds[1] <= 1 else "nonnegative"
+    estimate = means.mean_of_terms(
+        values,
+        terms.plain if observable.from_tokens else None,
+        are_counts=observable.counts_hits,
+        least_error=0.0 if observable.from_tokens else _unseen_departures(terms),
+        quantity=quantity,
+        work_unit="tokens",
+    )
+    if estimate.status is Status.INFINITE:
+        return dataclasses.replace(estimate, message=_infinite(observable))
+    if not estimate.reliable or not terms.log_weights.any():
+        return estimate
+    weights = np.exp(terms.log_weights)
+    return means.checked_for_weights(estimate, values, terms.plain, weights, _DISTANT_PROPOSAL)
 
 
 def _unseen_departures(terms: Terms) -> float:
@@ -203,25 +161,6 @@ def _unseen_departures(terms: Terms) -> float:
         return 0.0
     unseen = 1 - np.exp(terms.log_probabilities[firsts]).sum()
     return float(np.clip(unseen, 0, 1 / counts.sum()) * (terms.max_tokens - 1))
-
-
-def _checked_weights(estimate: Estimate, values: Floats, terms: Terms) -> Estimate:
-    with np.errstate(divide="ignore"):
-        sizes = LogWeights(np.log(np.abs(values)))
-    heavy = not sizes.all_zero and weight_doubt(
-        sizes, "", fewest=0, ample=min(len(values) / 10, 1000)
-    )
-    # Weights average 1. Only an event may ignore the completions that the proposal seldom draws.
-    weights = np.exp(terms.log_weights)
-    is_event = np.all((terms.plain == 0) | (terms.plain == weights))
-    short = Estimate.from_samples(weights).confidence_interval(0.9999)[1] < 0.99
-    if heavy or (short and not is_event and estimate.relative_error > 2 * _ROUNDING):
-        return estimate.unreliable(
-            Status.HEAVY_TAILED_WEIGHTS,
-            "The proposal seldom draws completions that matter under the model; use a closer "
-            "proposal, or none.",
-        )
-    return estimate
 
 
 def _pooled(
@@ -239,7 +178,7 @@ def _pooled(
         **across.estimate_fields(),
         name=results[0].name,
         plain=_across_prompts([part.plain for part in results], plain, terms, observable)[0],
-        variance_ratio=_variance_ratio(values, plain),
+        variance_ratio=means.variance_ratio(values, plain),
         coefficient=average("coefficient"),
         samples=int(sizes.sum()),
         capped_share=average("capped_share"),
@@ -256,39 +195,11 @@ def _across_prompts(
     unclustered = _mean(np.concatenate(values), terms, observable)
     if not unclustered.reliable or math.isinf(unclustered.value):
         return unclustered, unclustered
-    across = Estimate.from_samples([part.value for part in each], **_fields(observable))
-    errors = np.array([part.standard_error for part in each]) / len(each)
-    if errors.any() and all(part.reliable for part in each):
-        shares = errors / math.hypot(*errors)
-        within = dataclasses.replace(
-            across,
-            scaled_error=math.hypot(*errors),
-            skewness=float(shares**3 @ [part.skewness for part in each]),
-            degrees_of_freedom=float(1 / (shares**4 @ [1 / (len(part) - 1) for part in values])),
-        )
-    else:  # some prompt has no error bar of its own; this one errs on the wide side
-        within = dataclasses.replace(unclustered, scaled_value=across.value)
-    # Prompts may agree by chance more closely than sampling allows.
-    error = max(across.scaled_error, within.scaled_error)
-    return dataclasses.replace(across, scaled_error=error), within
-
-
-def _variance_ratio(values: list[Floats], plain: list[Floats]) -> float:
-    """Of the variances within prompts."""
-    if not all(np.isfinite(part).all() for part in (*values, *plain)):
-        return math.nan
-    scale = max(np.ptp(part) for part in plain)
-    if scale == 0:
-        return math.nan
-    variances = [sum((part / scale).var() for part in parts) for parts in (values, plain)]
-    return float(variances[0] / variances[1])
-
-
-def _fields(observable: Observable) -> dict[str, Any]:
-    quantity = "real"
-    if observable.counts_hits and observable.bounds[0] >= 0:
-        quantity = "probability" if observable.bounds[1] <= 1 else "nonnegative"
-    return {"quantity": quantity, "work_unit": "tokens"}
+    within = means.weighted_sum(each, 1 / len(each))
+    if not (within.scaled_error and all(part.reliable for part in each)):
+        # Some prompt has no error bar of its own; this one errs on the wide side.
+        within = dataclasses.replace(unclustered, scaled_value=within.value)
+    return means.clustered_mean(each, within), within
 
 
 def _infinite(observable: Observable) -> str:

@@ -71,21 +71,21 @@ def collect_terms(
     origins = np.repeat(start.origins, counts)
     others = {other for observable in observables for other in observable.models}
     models = {start.model, proposal or start.model, *others}
-    length = max(map(len, start.prompt_ids)) + max_tokens
-    size = batch_size or min(model.batch_size(length) for model in models)
+    size = batch_size or start.batch_size
     batches = np.array_split(np.arange(len(origins)), -(-len(origins) // size))
     recipe = _Recipe(observables, max_tokens, proposal, weighting)
     # One prompt is read once for all batches. Of many, a batch holds only its own.
     shared = len(start.prompt_ids) == 1
-    tasks, prompt_work = [], start.prompt_work if shared else 0
+    tasks, starts = [], [start] * shared
     for rows in batches:
         used, local = np.unique(origins[rows], return_inverse=True)
-        own = start if shared else Prefixes.empty(start.model, [start.prompt_ids[i] for i in used])
-        prompt_work += 0 if shared else own.prompt_work
+        own = start if shared else start.restart([start.prompt_ids[i] for i in used])
+        starts += [own] * (not shared)
         given = None if tokens is None else tokens[rows]
         tasks.append((own.select(local), shared, recipe, given, run.generator()))
     parts = run.map(_batch_terms, tasks, work=lambda part: float(part["work"]))
-    work = sum(int(part.pop("work")) for part in parts) + len(models) * prompt_work
+    work = sum(int(part.pop("work")) for part in parts)
+    work += sum(own.under(model).prompt_work for own in starts for model in models)
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return Terms(**arrays, origins=origins, work=work, max_tokens=max_tokens)
 
@@ -94,7 +94,7 @@ def _batch_terms(
     prefixes: Prefixes, shared: bool, recipe: _Recipe, tokens: Ints | None, rng: np.random.Generator
 ) -> dict[str, NDArray[Any]]:
     if not shared:  # a start of its own, so that the prompts' caches go when the batch ends
-        prefixes = Prefixes.empty(prefixes.model, prefixes.prompt_ids).select(prefixes.origins)
+        prefixes = prefixes.restart(prefixes.prompt_ids).select(prefixes.origins)
     prefixes = prefixes.metered()
     sums = _Sums(prefixes, recipe)
     hooks = [sums] if tokens is None else [Forced(tokens), sums]

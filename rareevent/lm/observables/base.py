@@ -1,6 +1,7 @@
 """What is measured on a completion, and the potential that comes with it."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from rareevent.arguments import check_callable
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.decoding import Hook, Step
@@ -30,6 +32,7 @@ class Observable:
     bounds = (-math.inf, math.inf)
     from_tokens = True  # whether ``values`` needs no pass through a model
     models: tuple[Model, ...] = ()  # other models that it runs
+    max_calls: float = math.inf  # the most texts that one run may have it score
     # Set where it is a sum over tokens, divided by the length to this power.
     length_power: float | None = None
 
@@ -48,6 +51,13 @@ class Observable:
     def values(self, completions: Completions) -> Floats:
         """The true values: ``(rows,)``, or ``(rows, labels)``."""
         raise NotImplementedError
+
+    def checked_values(self, completions: Completions) -> Floats:
+        """The values of real completions, each of which must have one."""
+        values = as_floats(self.values(completions))
+        if np.isnan(values).any():
+            raise self._no_value(completions.texts[np.argwhere(np.isnan(values))[0, 0]])
+        return values
 
     def tracker(self, prefixes: Prefixes, max_tokens: int) -> "Tracker":
         """The potential, ready to follow a batch that starts from ``prefixes``."""
@@ -70,6 +80,11 @@ class Observable:
     def token_classes(self, prefixes: Prefixes) -> TokenClasses | None:
         """The classes of next token that decide its change, if it knows them."""
         return None
+
+    def _no_value(self, text: str) -> ValueError:
+        return ValueError(
+            f"{self.name} gave NaN for {text!r}, or masked it; it must score every completion"
+        )
 
 
 class Tracker(Hook):
@@ -102,7 +117,7 @@ class _ValuesAlone(Tracker):
         self._observable = observable
 
     def finish(self, completions: Completions) -> tuple[Floats, Floats]:
-        values = np.asarray(self._observable.values(completions), dtype=np.float64)
+        values = self._observable.checked_values(completions)
         return values, values
 
 
@@ -110,6 +125,7 @@ class Batched(Observable):
     """A scorer that takes a list of texts and returns a number for each, such as a classifier."""
 
     def __init__(self, function: Callable[[list[str]], ArrayLike]) -> None:
+        check_callable("the scorer", function)
         self.function = function
 
     @property
@@ -125,28 +141,47 @@ class Batched(Observable):
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         """The score of each text. Equal texts are scored once."""
+        scores = self._of_any(texts, self._scores)
+        if np.isnan(scores).any():
+            raise self._no_value(texts[np.isnan(scores).argmax()])
+        return scores
+
+    def where_defined(self, texts: Sequence[str]) -> Floats:
+        """The same for texts that need not be completions, so that a failure is only NaN."""
+        with warnings.catch_warnings(action="ignore"):
+            return self._of_any(texts, self._scores_or_nan)
+
+    def _of_any(self, texts: Sequence[str], score: Callable[[list[str]], Floats]) -> Floats:
         places: dict[str, int] = {}
         rows = [places.setdefault(text, len(places)) for text in texts]
-        return self._checked(list(places))[rows] if rows else np.empty(0)
+        return score(list(places))[rows] if rows else np.empty(0)
 
-    def _score(self, texts: list[str]) -> Any:
+    def _output(self, texts: list[str]) -> Any:
         return self.function(texts)
 
-    def _checked(self, texts: list[str]) -> Floats:
-        output = self._score(texts)
+    def _scores(self, texts: list[str]) -> Floats:
+        output = self._output(texts)
         if isinstance(output, torch.Tensor):
             output = output.detach().double().cpu()
-        scores = np.asarray(output)
+        if isinstance(output, list | tuple):
+            output = [math.nan if np.ma.is_masked(each) else each for each in output]
+        scores = np.asanyarray(output)
         if scores.dtype.kind not in "biuf" or scores.shape not in {(len(texts),), (len(texts), 1)}:
             raise TypeError(
                 f"{self.name} must give one number for each text, but for {len(texts)} texts "
                 f"it gave {output!r:.80}"
             )
-        scores = scores.astype(np.float64).reshape(-1)
-        if np.isnan(scores).any():
-            text = texts[np.flatnonzero(np.isnan(scores))[0]]
-            raise ValueError(f"{self.name} gave NaN for {text!r}; it must score every text")
-        return scores
+        return as_floats(scores).reshape(-1)
+
+    def _scores_or_nan(self, texts: list[str]) -> Floats:
+        try:
+            return self._scores(texts)
+        except Exception:
+            if len(texts) == 1:
+                return np.array([np.nan])
+        size = max(len(texts) // 16, 1)
+        pieces = [texts[first : first + size] for first in range(0, len(texts), size)]
+        return np.concatenate([self._scores_or_nan(piece) for piece in pieces])
 
 
 class TextFunction(Batched):
@@ -155,11 +190,16 @@ class TextFunction(Batched):
     def __init__(self, function: Callable[[str], float]) -> None:
         self.function: Callable[[Any], Any] = function
 
-    def _score(self, texts: list[str]) -> Any:
+    def _output(self, texts: list[str]) -> Any:
         return [self.function(text) for text in texts]
 
 
 ObservableLike = Observable | Callable[[str], float]
+
+
+def as_floats(values: Any) -> Floats:
+    """With NaN for what is masked."""
+    return np.ma.filled(np.asanyarray(values, dtype=np.float64), np.nan)
 
 
 def as_observable(observable: Any) -> Observable:

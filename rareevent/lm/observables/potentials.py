@@ -3,30 +3,65 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from rareevent.arguments import check_choice
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.decoding import Step
 from rareevent.lm.engine.network import PAD, widened
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.engine.token_classes import TokenClasses
-from rareevent.lm.observables.base import Observable, ObservableLike, Tracker, as_observable
+from rareevent.lm.observables.base import (
+    Observable,
+    ObservableLike,
+    Tracker,
+    as_floats,
+    as_observable,
+)
 from rareevent.lm.observables.enumeration import enumerate_values
 from rareevent.runtime.description import describe
 
+Guessed = Literal["score", "chance"]
+
+
+@dataclass(frozen=True)
+class NextGuesses:
+    """A potential after each kind of next token. The kinds are classes, or listed tokens."""
+
+    masses: Floats  # (rows, kinds)
+    values: Floats  # (rows, kinds)
+    classes: TokenClasses | None = None
+    listed: Ints | None = None  # (rows, kinds - 1); the last kind is every other token
+
+    def kinds(self, tokens: Ints) -> Ints:
+        if self.classes is not None:
+            return self.classes.of(tokens)
+        assert self.listed is not None
+        return (np.column_stack([self.listed, tokens]) == tokens[:, None]).argmax(axis=1)
+
+    def after(self, tokens: Ints) -> Floats:
+        return self.values[np.arange(len(tokens)), self.kinds(tokens)]
+
+    def select(self, rows: Ints) -> "NextGuesses":
+        classes = self.classes and self.classes.choose(self.classes.choice(len(self.masses))[rows])
+        listed = None if self.listed is None else self.listed[rows]
+        return NextGuesses(self.masses[rows], self.values[rows], classes, listed)
+
 
 class Potential:
-    """A guess at an observable's final value, from an unfinished completion.
+    """A guess, from an unfinished completion, at its final score or at an event's chance.
 
-    Define ``values``. Any guess leaves an estimate unbiased; a good one lowers its variance. At
-    each step the guess is tried on the stop tokens and the ``candidates`` likeliest tokens, and
-    other tokens are taken to leave it as it is. Where a few token classes determine the guess,
-    override ``next_values`` instead, which is exact and far cheaper.
+    Define ``values``, and set ``guesses`` to ``"score"`` or ``"chance"``. Left as None, it is taken
+    for the one that its values lie nearer to. Any guess leaves an estimate unbiased; a good one
+    lowers its variance. At each step the guess is tried on the stop tokens and the ``candidates``
+    likeliest tokens, and other tokens are taken to leave it as it is. Where a few token classes
+    determine the guess, define ``next_values`` too, which is exact and far cheaper.
     """
 
+    guesses: Guessed | None = None
     candidates = 16
 
     def values(self, prefixes: Completions, observable: Observable) -> Floats:
@@ -35,19 +70,26 @@ class Potential:
 
     def next_values(
         self, step: Step, observable: Observable, max_tokens: int
-    ) -> tuple[TokenClasses, Floats]:
+    ) -> tuple[TokenClasses, Floats] | None:
         """Classes of the next token, and the guess after a token of each: ``(rows, classes)``."""
-        prefixes, tokens = step.prefixes, self._tokens_to_try(step)
-        rows, columns = np.nonzero(step.next.log_probabilities(tokens) > -np.inf)
-        tried = tokens[rows, columns]
-        children = prefixes.select(rows).extend(tried)
-        finished = prefixes.model.is_stop[tried] | step.is_last
-        current = self.values(as_completions(prefixes, max_tokens), observable)
-        values = np.repeat(np.asarray(current, np.float64)[:, None], tokens.shape[1] + 1, axis=1)
-        values[rows, columns + 1] = self._child_values(children, finished, observable, max_tokens)
-        table = np.zeros((len(prefixes), prefixes.model.vocab_size), dtype=np.int16)
-        table[rows, tried] = columns + 1
-        return TokenClasses(table, values.shape[1]).choose(np.arange(len(table))), values
+        return None
+
+    def look_ahead(self, step: Step, observable: Observable) -> NextGuesses:
+        if (by_class := self.next_values(step, observable, step.max_tokens)) is not None:
+            masses = step.next.class_masses(by_class[0])
+            return NextGuesses(masses, as_floats(by_class[1]), classes=by_class[0])
+        prefixes, listed = step.prefixes, np.sort(self._tokens_to_try(step), axis=1)
+        masses = np.exp(step.next.log_probabilities(listed))
+        masses[:, 1:] *= listed[:, 1:] != listed[:, :-1]
+        rows, columns = np.nonzero(masses)
+        children = prefixes.select(rows).extend(listed[rows, columns])
+        finished = prefixes.model.is_stop[listed[rows, columns]] | step.is_last
+        current = as_floats(self.values(as_completions(prefixes, step.max_tokens), observable))
+        values = np.repeat(current[:, None], listed.shape[1] + 1, axis=1)
+        values[rows, columns] = self._child_values(children, finished, observable, step.max_tokens)
+        others = np.maximum(1 - masses.sum(axis=1), 0)
+        others *= np.count_nonzero(masses, axis=1) < step.next.vocab_size  # else it is rounding
+        return NextGuesses(np.column_stack([masses, others]), values, listed=listed)
 
     def describe(self) -> Any:
         return {"name": type(self).__name__, "candidates": self.candidates}
@@ -62,10 +104,11 @@ class Potential:
         values = np.empty(len(children))
         known = finished & observable.from_tokens
         if known.any():
-            values[known] = observable.values(as_completions(children.select(known), max_tokens))
+            ended = as_completions(children.select(known), max_tokens)
+            values[known] = observable.checked_values(ended)
         if not known.all():
             unknown = as_completions(children.select(~known), max_tokens)
-            values[~known] = self.values(unknown, observable)
+            values[~known] = as_floats(self.values(unknown, observable))
         return values
 
 
@@ -75,6 +118,11 @@ class TextPotential(Potential):
 
     function: Callable[[str, int], float]
     candidates: int = Potential.candidates
+    guesses: Guessed | None = None
+
+    def __post_init__(self) -> None:
+        if self.guesses is not None:
+            check_choice("guesses", self.guesses, get_args(Guessed))
 
     def values(self, prefixes: Completions, observable: Observable) -> Floats:
         left = np.where(prefixes.stopped, 0, prefixes.tokens.shape[1] - prefixes.lengths)
@@ -104,7 +152,7 @@ class ObservedPrefixPotential(Potential):
 
     def values(self, prefixes: Completions, observable: Observable) -> Floats:
         _require_tokens_alone(self, observable)
-        return observable.values(prefixes)
+        return observable.checked_values(prefixes)
 
 
 class OraclePotential(Potential):
@@ -153,12 +201,8 @@ def as_potential(potential: Any) -> Potential:
     return TextPotential(potential)
 
 
-@dataclass(eq=False, init=False)  # so that a checkpoint notices edits to the functions in it
 class WithPotential(Observable):
     """An observable with the given potential in place of its own."""
-
-    observable: Observable
-    potential: Potential
 
     def __init__(self, observable: ObservableLike, potential: PotentialLike) -> None:
         self.observable, self.potential = as_observable(observable), as_potential(potential)
@@ -166,6 +210,7 @@ class WithPotential(Observable):
         if inner.labels is not None:
             raise ValueError(f"a potential guesses one number, but {inner.name} is a vector")
         self.bounds, self.from_tokens, self.models = inner.bounds, inner.from_tokens, inner.models
+        self.max_calls = inner.max_calls
         self.counts_hits = inner.counts_hits and not isinstance(potential, OraclePotential)
 
     @property
@@ -190,19 +235,19 @@ class _Guesses(Tracker):
     """Starts from zero: the first increment, whose prefix has weight 1, brings in the guess."""
 
     def __init__(self, pair: WithPotential, prefixes: Prefixes, max_tokens: int) -> None:
-        self._pair, self._max_tokens = pair, max_tokens
+        self._pair = pair
         self._truth = pair.value_tracker(prefixes, max_tokens)
         self._guesses = np.zeros(len(prefixes))
 
     def increment(self, step: Step, tokens: Ints) -> Floats:
         self._truth.observe(step, tokens)
         potential, observable = self._pair.potential, self._pair.observable
-        classes, values = potential.next_values(step, observable, self._max_tokens)
-        if not np.isfinite(values).all():
+        ahead = potential.look_ahead(step, observable)
+        if not np.isfinite(ahead.values).all():
             raise ValueError(f"a potential must be finite, but {describe(potential)} was not")
         previous = self._guesses[step.rows]
-        self._guesses[step.rows] = values[np.arange(len(tokens)), classes.of(tokens)]
-        return (step.next.class_masses(classes) * (values - previous[:, None])).sum(axis=1)
+        self._guesses[step.rows] = ahead.after(tokens)
+        return (ahead.masses * (ahead.values - previous[:, None])).sum(axis=1)
 
     def select(self, ancestors: Ints) -> None:
         self._truth.select(ancestors)

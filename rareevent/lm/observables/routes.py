@@ -32,7 +32,7 @@ class Tail:
 class Event:
     """The observable lies in ``tail``, in a completion of one of the prompts."""
 
-    start: Prefixes  # a row for each prompt
+    start: Prefixes  # a row for each prompt; of a long list, for some
     tail: Tail
     max_tokens: int
     budget: int  # tokens for all the prompts, less those of reading them

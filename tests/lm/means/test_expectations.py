@@ -220,7 +220,7 @@ def test_a_run_resumes_and_its_result_saves(tmp_path):
 
     def length(texts):
         calls.append(len(texts))
-        if len(calls) == 3:
+        if len(calls) == 5:
             raise KeyboardInterrupt
         return [len(text) for text in texts]
 
@@ -229,7 +229,7 @@ def test_a_run_resumes_and_its_result_saves(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         lm.expectation(*question, checkpoint=tmp_path / "run", **options)
     resumed = lm.expectation(*question, checkpoint=tmp_path / "run", **options)
-    assert len(calls) == 5 + 2  # the first and the last stored batch are repeated
+    assert len(calls) == 5 + 2 + 2 * 2  # two stored batches are repeated, and each run probes
     assert repr(resumed) == repr(lm.expectation(*question, **options))
     rareevent.save(resumed, tmp_path / "result")
     assert rareevent.load(tmp_path / "result")[1].summary() == resumed[1].summary()

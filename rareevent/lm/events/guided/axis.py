@@ -20,6 +20,7 @@ class Axis:
     sign: float
     warp: Literal["none", "log", "logit"] = "none"
     limits: tuple[float, float] = (-np.inf, np.inf)
+    infinities: tuple[float, float] = (-np.inf, np.inf)  # where infinite scores are put
 
     @classmethod
     def fit(cls, scores: Floats, sign: float, aims: Sequence[float] = ()) -> Self:
@@ -36,7 +37,11 @@ class Axis:
                 axis = warped
         low, high = np.sort(axis(finite[[0, -1]]))
         reach = (1e6 if axis.warp == "none" else 30) * ((high - low) or max(abs(high), 1.0))
-        return replace(axis, limits=(low - reach, high + reach))
+        ends = np.append(axis(np.array(aims)), [low, high])
+        ends = ends[np.isfinite(ends)].clip(low - reach, high + reach)
+        margin = np.ptp(ends) / 4 or 1.0
+        infinities = float(ends.min() - margin), float(ends.max() + margin)
+        return replace(axis, limits=(low - reach, high + reach), infinities=infinities)
 
     def __call__(self, scores: Floats | float) -> Floats:
         values = np.asarray(scores, dtype=np.float64)
@@ -44,7 +49,10 @@ class Axis:
             values = np.log(np.maximum(values, 1e-300))
         elif self.warp == "logit":
             values = special.logit(np.clip(values, 1e-16, 1 - 1e-16))
-        return np.clip(self.sign * values, *self.limits)
+        values = self.sign * values
+        if np.isinf(values).any():
+            values = np.where(np.isinf(values), np.take(self.infinities, values > 0), values)
+        return np.clip(values, *self.limits)
 
 
 def _abnormality(ordered: Floats) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.compiled import cached_njit
+from rareevent.lm.engine.decoding import Step
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.engine.token_classes import TokenClasses
@@ -26,11 +27,10 @@ _LONGEST_MATCH = 6
 class Moves:
     """A division of the vocabulary, for any prefix."""
 
-    classes: TokenClasses | Callable[[Prefixes], TokenClasses]
+    classes: TokenClasses | Callable[[Prefixes], TokenClasses | None]
     table: Ints  # (kinds, classes) -> move; a fresh token's move is its class
     alone: Bools  # (classes,) the class is one token
     anchors: Ints  # (vocabulary,) a last token's anchor; see `regimes.Regimes`
-    stop: int | None = None  # the class of the stop tokens
 
     def __len__(self) -> int:
         return int(self.table.max()) + 1
@@ -39,8 +39,16 @@ class Moves:
     def anchor_count(self) -> int:
         return int(self.anchors.max()) + 2  # one more for the empty prefix
 
-    def menu(self, prefixes: Prefixes, next_tokens: NextTokens, position: int) -> "Menu":
+    def anchors_after(self, tokens: Ints) -> Ints:
+        """For prefixes of one length. The empty prefix has an anchor to itself."""
+        if tokens.shape[1] == 0:
+            return np.full(len(tokens), self.anchor_count - 1)
+        return self.anchors[tokens[:, -1]]
+
+    def open_at(self, step: Step) -> "OpenMoves":
+        prefixes, next_tokens, position = step.prefixes, step.next, step.position
         classes = self.classes if isinstance(self.classes, TokenClasses) else self.classes(prefixes)
+        assert classes is not None
         class_masses = next_tokens.class_masses(classes)
         window = _WINDOW if len(self) > len(self.alone) else 0
         recent = np.array(prefixes.tokens[:, max(position - window, 0) : position], np.int64)
@@ -56,7 +64,7 @@ class Moves:
         masses, spent = _split_masses(
             class_masses, chances, recent_classes, recent_moves, self.alone, len(self)
         )
-        return Menu(
+        return OpenMoves(
             classes=classes,
             class_masses=class_masses,
             masses=masses,
@@ -71,7 +79,7 @@ class Moves:
 
 
 @dataclass(frozen=True)
-class Menu:
+class OpenMoves:
     """The moves open to a batch of prefixes."""
 
     classes: TokenClasses
@@ -97,33 +105,35 @@ class TiltedDraw:
     A class is drawn whole, so a repeat inside a larger class can be favoured but not avoided.
     """
 
-    def __init__(self, menu: Menu, factors: Floats) -> None:
-        self._menu = menu
-        self._by_class = np.where(menu.spent, 0.0, factors[:, : menu.spent.shape[1]])
-        wanted = np.take_along_axis(factors, menu.repeat_moves, axis=1)
-        given = np.take_along_axis(self._by_class, menu.repeat_classes, axis=1)
+    def __init__(self, moves: OpenMoves, factors: Floats) -> None:
+        self._moves = moves
+        self._by_class = np.where(moves.spent, 0.0, factors[:, : moves.spent.shape[1]])
+        wanted = np.take_along_axis(factors, moves.repeat_moves, axis=1)
+        given = np.take_along_axis(self._by_class, moves.repeat_classes, axis=1)
         self._extra = np.maximum(wanted - given, 0.0)
         self._options = np.hstack(
-            [menu.class_masses * self._by_class, menu.repeat_chances * self._extra]
+            [moves.class_masses * self._by_class, moves.repeat_chances * self._extra]
         )
 
     def draw(self, next_tokens: NextTokens, rng: np.random.Generator) -> Ints:
-        menu, class_count = self._menu, self._by_class.shape[1]
+        moves, class_count = self._moves, self._by_class.shape[1]
         chosen = choose(self._options, rng)
         repeated = np.flatnonzero(chosen >= class_count)
-        classes = np.where(chosen < class_count, chosen, menu.class_masses.argmax(axis=1))
-        tokens = np.array(next_tokens.draw_in_class(menu.classes, classes, rng.random(len(chosen))))
-        tokens[repeated] = menu.repeats[repeated, chosen[repeated] - class_count]
+        classes = np.where(chosen < class_count, chosen, moves.class_masses.argmax(axis=1))
+        tokens = np.array(
+            next_tokens.draw_in_class(moves.classes, classes, rng.random(len(chosen)))
+        )
+        tokens[repeated] = moves.repeats[repeated, chosen[repeated] - class_count]
         return tokens
 
     def assess(self, tokens: Ints) -> tuple[Ints, Floats]:
         """Each token's move, and the chance of drawing it here over its chance under the model."""
-        menu = self._menu
-        classes = menu.classes.of(tokens)
+        moves = self._moves
+        classes = moves.classes.of(tokens)
         boosts = self._by_class[np.arange(len(tokens)), classes]
-        rows, slots = np.nonzero(menu.repeats == tokens[:, None])
+        rows, slots = np.nonzero(moves.repeats == tokens[:, None])
         boosts[rows] += self._extra[rows, slots]
-        classes[rows] = menu.repeat_moves[rows, slots]
+        classes[rows] = moves.repeat_moves[rows, slots]
         return classes, boosts / self._options.sum(axis=1)
 
 

@@ -9,8 +9,13 @@ from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
 
 from rareevent.arrays import Floats, Ints
+from rareevent.lm.engine.decoding import Step
+from rareevent.lm.events.guided.grouping import SMALL_VOCABULARY
+from rareevent.lm.events.guided.moves import OpenMoves
 from rareevent.lm.events.guided.trace import Singles, Trace
 
+_HIDDEN_WIDTH = 128
+_FAST, _SLOW = 0.3, 0.08  # rates of the running averages
 _DISCOUNT = 0.9
 _HORIZON = 16
 _RIDGE = 30.0  # in observations
@@ -18,14 +23,48 @@ _NODES_PER_CLUSTER = 700
 _MOST_CLUSTERS = 96
 _MOST_REGIMES = 384
 _CLUSTERING_SAMPLE = 8_000
-# The first features stand as coordinates of their own; see `features.FeatureMemory`.
+# The first features stand as coordinates of their own; see `FeatureMemory`.
 _DIRECT_FEATURES = 2
 # Of: the gain to come, the upside to come, the next gain, the next upside, the direct features.
 _COORDINATE_WEIGHTS = np.array([2.0, 1.0, 0.8, 0.6, 0.8, 0.4])
 
 
+class FeatureMemory:
+    """Running averages for each row of a batch. ``unit`` is a typical change in the score."""
+
+    def __init__(self, rows: int, move_count: int, unit: float) -> None:
+        self._unit = unit
+        self._averages = np.zeros((rows, 2 + move_count), np.float32)
+        self._gains = np.zeros((rows, 3), np.float32)  # the last, and its fast and slow averages
+
+    def features(self, step: Step, moves: OpenMoves) -> Singles:
+        """Take in a step. The first two columns are averages of looping and of entropy."""
+        rows, position, next_tokens = step.rows, step.position, step.next
+        now = np.column_stack([moves.continuation, next_tokens.entropy(), moves.masses])
+        self._averages[rows] += (_FAST if position else 1.0) * (now - self._averages[rows])
+        columns = [
+            self._averages[rows],
+            now[:, :2],
+            np.sqrt(moves.masses),
+            self._gains[rows],
+            np.log1p(moves.matched),
+            np.full(len(rows), 1 / (position + 1)),
+        ]
+        # The masses of a small vocabulary are the whole distribution already.
+        if next_tokens.vocab_size > SMALL_VOCABULARY:
+            columns.append(next_tokens.hidden(_HIDDEN_WIDTH))
+        return np.column_stack([column.astype(np.float32, copy=False) for column in columns])
+
+    def add_gains(self, rows: Ints, gains: Floats) -> None:
+        bounded = 3 * np.arcsinh(gains[:, None] / (3 * self._unit))
+        self._gains[rows] += np.array([1.0, _FAST, _SLOW]) * (bounded - self._gains[rows])
+
+    def select(self, ancestors: Ints) -> None:
+        self._averages, self._gains = self._averages[ancestors], self._gains[ancestors]
+
+
 @dataclass(frozen=True)
-class Outlook:
+class Trend:
     """A few numbers that say where a prefix's score is heading."""
 
     readout: Singles  # (features, 2): the discounted gain and upside to come, up to a constant
@@ -55,9 +94,9 @@ class Outlook:
 
 @dataclass(frozen=True)
 class Regimes:
-    """A regime is a cluster of outlooks together with an anchor, such as a rare last token."""
+    """A regime is a cluster of trends together with an anchor, such as a rare last token."""
 
-    outlook: Outlook
+    trend: Trend
     middle: Floats
     spread: Floats
     centres: Floats  # (clusters, coordinates)
@@ -75,8 +114,8 @@ class Regimes:
         anchor_count: int,
         rng: np.random.Generator,
     ) -> Self:
-        outlook = Outlook.fit(trace, increments)
-        raw = outlook(trace.features, trace.masses)
+        trend = Trend.fit(trace, increments)
+        raw = trend(trace.features, trace.masses)
         low, middle, high = np.quantile(raw, [0.25, 0.5, 0.75], axis=0)
         spread = np.maximum(high - low, 0.3 * raw.std(axis=0)) + 1e-6 * np.abs(middle) + 1e-300
         points = _compress(raw, middle, spread, levels)
@@ -95,16 +134,16 @@ class Regimes:
         table = (cdist(centres, places, "sqeuclidean") + foreign[:, None]).argmin(axis=2)
         table.flat[seen] = np.arange(len(seen))
         distances = cdist(places, places, "sqeuclidean")
-        return cls(outlook, middle, spread, centres, table, anchors, clusters, distances)
+        return cls(trend, middle, spread, centres, table, anchors, clusters, distances)
 
     def __len__(self) -> int:
         return len(self.distances)
 
     def at_levels(self, levels: Floats) -> Ints:
         """(regimes + 1, levels) what each would be called at each level; the last has stopped."""
-        outlooks = cdist(self.centres[:, :-1], self.centres[:, :-1], "sqeuclidean")
+        trends = cdist(self.centres[:, :-1], self.centres[:, :-1], "sqeuclidean")
         gaps = (levels[:, None] - self.centres[:, -1]) ** 2
-        clusters = (outlooks[:, None] + gaps).argmin(axis=2)
+        clusters = (trends[:, None] + gaps).argmin(axis=2)
         aliases = self.table[self.anchors[:, None], clusters[self.clusters]]
         return np.vstack([aliases, np.full(len(levels), len(self))])
 
@@ -115,7 +154,7 @@ class Regimes:
 
     def points(self, features: Singles, masses: Floats | Singles, levels: Floats) -> Floats:
         """The coordinates in which prefixes are clustered."""
-        return _compress(self.outlook(features, masses), self.middle, self.spread, levels)
+        return _compress(self.trend(features, masses), self.middle, self.spread, levels)
 
 
 def _compress(raw: Floats, middle: Floats, spread: Floats, levels: Floats) -> Floats:

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
+from rareevent.lm.engine.decoding import Step
 from rareevent.lm.engine.network import PAD
 from rareevent.lm.events.guided.axis import Axis
-from rareevent.lm.events.guided.problem import GuidedProblem
-from rareevent.lm.events.guided.survey import Survey
-from rareevent.lm.events.watermarks.score import WatermarkScore
-from rareevent.lm.observables.base import Batched
+from rareevent.lm.events.guided.problem import TextProblem
+from rareevent.lm.events.guided.samples import Sample
+from rareevent.lm.observables.base import Tracker
 
 _FILLERS = 6
 _TRIAL_ROWS = 64
@@ -24,11 +24,12 @@ _COSTLY_CHECKS = 3
 class RunningScore:
     """A number for each prefix that ends at the final score, in steps that are alike throughout.
 
-    A count is its own running score. A mean is scaled by the share of the length that is done,
-    and any other score is taken after filling up the prefix with one typical completion.
+    A count is its own running score, and so is a user's guess at the final score.
+    A mean is scaled by the share of the length that is done, and any other score is taken after
+    filling up the prefix with one typical completion.
     """
 
-    problem: GuidedProblem
+    problem: TextProblem
     axis: Axis
     filler: Ints
     scales: Floats  # (max_tokens + 1,), by length
@@ -37,29 +38,29 @@ class RunningScore:
     effects: Floats | None = None  # stands in for the score between checks
 
     @classmethod
-    def fit(cls, problem: GuidedProblem, axis: Axis, survey: Survey) -> Self:
+    def fit(cls, problem: TextProblem, axis: Axis, first: Sample) -> Self:
         """The form whose steps are most nearly decided by the tokens drawn."""
         done = np.linspace(0, 1, problem.max_tokens + 1)
         plain = cls(problem, axis, np.zeros(0, np.int64), np.ones(len(done)), 0 * done)
-        if not problem.observable.from_tokens:
+        if not problem.can_probe:
             return plain
-        if isinstance(problem.observable, WatermarkScore):
-            return replace(plain, scales=np.sqrt(done))  # the green count, less its mean
-        typical_step = axis(survey.scores).var() / problem.max_tokens
-        if plain.unexplained(survey, by_repeat=False) <= 0.1 * typical_step:
+        if (power := problem.observable.length_power) and problem.score_guess is None:
+            return replace(plain, scales=done**power)
+        typical_step = axis(first.scores).var() / problem.max_tokens
+        if plain.unexplained(first, by_repeat=False) <= 0.1 * typical_step:
             return plain
         plain = replace(plain, additive=False)
-        if plain._accumulates(survey):
+        if problem.score_guess is not None or plain._accumulates(first):
             return plain
         # The plain prefix is preferred, as it is cheapest.
-        best, least = plain, 0.7 * plain.unexplained(survey)
+        best, least = plain, 0.7 * plain.unexplained(first)
         forms = [replace(plain, scales=done**power) for power in (0.5, 1)]
         if not problem.costly:
-            forms += [replace(plain, filler=row) for row in _typical_rows(problem, survey)]
+            forms += [replace(plain, filler=row) for row in _typical_rows(problem, first)]
         for form in forms:
-            if (loss := form.unexplained(survey)) < least:
+            if (loss := form.unexplained(first)) < least:
                 best, least = form, loss
-        return best if best is plain else best._centred(survey)
+        return best if best is plain else best._centred(first)
 
     @property
     def stride(self) -> int:
@@ -70,8 +71,16 @@ class RunningScore:
         """Whether it is just the score of the prefix."""
         return not len(self.filler) and self.scales[0] == 1
 
+    @property
+    def calls(self) -> Ints:
+        """(max_tokens,) 1 where the token at a position is followed by a call of the score."""
+        lengths = np.arange(1, self.problem.max_tokens + 1)
+        checked = (lengths % self.stride == 0) & (self.problem.score_guess is None)
+        return (checked | (lengths == lengths[-1])).astype(np.int64)
+
+    @property
     def initial(self) -> float:
-        if not self.problem.observable.from_tokens:
+        if not self.problem.can_probe:
             return float(self.axis(0.0))
         return float(np.nan_to_num(self.of(np.zeros((1, 0), np.int64))[0], nan=self.offsets[0]))
 
@@ -82,28 +91,21 @@ class RunningScore:
             return np.full(len(tokens), self.offsets[length])
         filler = self.filler[: self.problem.max_tokens - length]
         filled = np.hstack([tokens, np.broadcast_to(filler, (len(tokens), len(filler)))])
-        return self.scales[length] * self.if_ended(filled) + self.offsets[length]
+        scores = self.axis(self.problem.probe_unfinished(filled))
+        return self.scales[length] * scores + self.offsets[length]
 
-    def if_ended(self, tokens: Ints) -> Floats:
-        return self.axis(self.problem.probe(tokens))
-
-    def if_stopped(self, tokens: Ints, running: Floats) -> Floats:
-        """The score if a stop token came next; NaN where that is not cheaply known."""
-        problem = self.problem
-        if problem.costly or not problem.observable.from_tokens or not len(tokens):
-            return np.full(len(tokens), np.nan)
-        if self.is_plain and self.stride == 1 and isinstance(problem.observable, Batched):
-            return running
-        stops = np.full(len(tokens), problem.model.stop_tokens[0])
-        return self.if_ended(np.column_stack([tokens, stops]))
-
-    def after(self, tokens: Ints, before: Floats) -> Floats:
-        """For prefixes of one length, some of which may just have stopped."""
-        running = before + (0.0 if self.effects is None else self.effects[tokens[:, -1]])
-        stopped = self.problem.model.is_stop[tokens[:, -1]]
+    def after(self, step: Step, drawn: Ints, before: Floats, tracker: Tracker) -> Floats:
+        """For the step's rows, some of which may just have stopped."""
+        if not self.problem.can_probe:
+            return before if tracker.running is None else self.axis(tracker.running[step.rows])
+        if step.is_last:
+            return before  # the true score is about to be taken
+        tokens = np.column_stack([step.prefixes.tokens[:, : step.position], drawn])
+        running = before + (0.0 if self.effects is None else self.effects[drawn])
+        stopped = self.problem.model.is_stop[drawn]
         scored = np.full(len(tokens), np.nan)
         if stopped.any():
-            scored[stopped] = self.if_ended(tokens[stopped])
+            scored[stopped] = self.axis(self.problem.probe(tokens[stopped]))
         if tokens.shape[1] % self.stride == 0 and not stopped.all():
             scored[~stopped] = self.of(tokens[~stopped])
         return np.where(np.isnan(scored), running, scored)
@@ -117,16 +119,16 @@ class RunningScore:
                 paths[rows, column] = self.of(tokens[rows, :length])
         return paths
 
-    def unexplained(self, survey: Survey, *, by_repeat: bool = True) -> float:
+    def unexplained(self, first: Sample, *, by_repeat: bool = True) -> float:
         """The variance of a step given its token, and whether that has occurred before."""
-        tokens, length = survey.tokens[:_TRIAL_ROWS], self.problem.max_tokens
+        tokens, length = first["tokens"][:_TRIAL_ROWS], self.problem.max_tokens
         span = self.stride if self.problem.costly else 1
         begins = np.arange(0, length, span)
         begins = begins[:: -(len(begins) // _TRIAL_STEPS + 1)]
         lengths = np.union1d(begins, np.minimum(begins + span, length))
         paths = self.along(tokens, lengths)
         if not self.is_plain:
-            paths += _means(self.axis(survey.scores[:_TRIAL_ROWS, None]) - paths)
+            paths += _means(self.axis(first.scores[:_TRIAL_ROWS, None]) - paths)
         places = np.searchsorted(lengths, begins)
         gains = paths[:, places + 1] - paths[:, places]
         earlier = np.arange(length) < begins[:, None]
@@ -139,16 +141,16 @@ class RunningScore:
         errors = gains[valid] - (np.bincount(groups, gains[valid]) / sizes)[groups]
         return float(errors @ errors) / max(len(errors) - len(sizes), 1)
 
-    def _accumulates(self, survey: Survey) -> bool:
+    def _accumulates(self, first: Sample) -> bool:
         """Whether the score of a growing prefix moves one way only."""
         lengths = np.arange(0, self.problem.max_tokens, self.stride)[:_TRIAL_STEPS]
-        steps = np.diff(self.along(survey.tokens[: _TRIAL_ROWS // 2], lengths), axis=1)
+        steps = np.diff(self.along(first["tokens"][: _TRIAL_ROWS // 2], lengths), axis=1)
         rises, falls = np.nansum(steps.clip(min=0)), -np.nansum(steps.clip(max=0))
         return bool(min(rises, falls) < 0.02 * max(rises, falls))
 
-    def _centred(self, survey: Survey) -> Self:
+    def _centred(self, first: Sample) -> Self:
         """With no drift, which would otherwise hold whatever the filler adds at each length."""
-        tokens, finals = survey.tokens[:_TRIAL_ROWS], self.axis(survey.scores[:_TRIAL_ROWS])
+        tokens, finals = first["tokens"][:_TRIAL_ROWS], self.axis(first.scores[:_TRIAL_ROWS])
         checks = np.arange(0, self.problem.max_tokens, self.stride)
         shortfalls = _means(finals[:, None] - self.along(tokens, checks))
         lengths = np.arange(len(self.offsets))
@@ -160,9 +162,9 @@ def _means(table: Floats) -> Floats:
     return np.nansum(table, axis=0) / np.maximum((~np.isnan(table)).sum(axis=0), 1)
 
 
-def _typical_rows(problem: GuidedProblem, survey: Survey) -> Ints:
+def _typical_rows(problem: TextProblem, first: Sample) -> Ints:
     """Completions of full length whose scores are nearest the median."""
-    last = survey.tokens[:, -1]
+    last = first["tokens"][:, -1]
     full = np.flatnonzero((last != PAD) & ~problem.model.is_stop[last])
-    by_score = full[np.argsort(survey.scores[full], kind="stable")]
-    return survey.tokens[by_score[max((len(full) - _FILLERS) // 2, 0) :][:_FILLERS]]
+    by_score = full[np.argsort(first.scores[full], kind="stable")]
+    return first["tokens"][by_score[max((len(full) - _FILLERS) // 2, 0) :][:_FILLERS]]

@@ -1,5 +1,6 @@
 """What the pilot's particles saw: the data from which the guide is learned."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -7,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rareevent.arrays import Floats, Ints
+from rareevent.arrays import Bools, Floats, Ints
+from rareevent.lm.engine.decoding import Step
 
 Singles = NDArray[np.float32]
 
@@ -42,3 +44,42 @@ class Trace:
         joined["parents"] += shifts
         joined["children"] += np.where(joined["children"] >= 0, shifts, 0)
         return cls(**joined)
+
+
+class Recorder:
+    """Collects the arrays of a ``Trace``. The unfinished rows lead a batch, in the order drawn."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[Any]] = defaultdict(list)
+        self._node_count = self._capped = 0
+
+    def add_nodes(
+        self,
+        step: Step,
+        running: Floats,
+        features: Singles,
+        masses: Floats,
+        anchors: Ints,
+        chosen: Ints,
+    ) -> None:
+        self._add(features=features, masses=masses.astype(np.float32), anchors=anchors)
+        self._add(positions=step.positions, running=running, parents=self._node_count + chosen)
+        self._node_count += len(running)
+
+    def add_edges(
+        self, step: Step, stopped: Bools, moves: Ints, ratios: Floats, arrivals: Floats
+    ) -> None:
+        children = CAPPED if step.is_last else self._node_count + np.cumsum(~stopped) - 1
+        children = np.where(stopped, STOPPED, children)
+        self._capped = len(moves) * step.is_last
+        self._add(children=children, moves=moves, ratios=ratios, arrivals=arrivals)
+
+    def arrays(self, finals: Floats) -> dict[str, Any]:
+        """``finals`` are the true scores of the batch, which the last step's rows lead."""
+        if self._capped:
+            self._parts["arrivals"][-1] = finals[: self._capped]
+        return {name: np.concatenate(parts) for name, parts in self._parts.items()}
+
+    def _add(self, **arrays: Any) -> None:
+        for name, array in arrays.items():
+            self._parts[name].append(array)

@@ -47,7 +47,8 @@ class PathProblem:
 
     @property
     def prompt_work(self) -> int:
-        return self.start.prompt_work * (1 + len(self.observable.models))
+        models = self.start.model, *self.observable.models
+        return sum(self.start.under(model).prompt_work for model in models)
 
     @property
     def rereads(self) -> bool:
@@ -82,7 +83,7 @@ class PathProblem:
         if isinstance(observable, TokenSum):
             scores = terms.sum(axis=1)
         else:
-            scores = tracker.finish(drawn)[0] if self.rereads else observable.values(drawn)
+            scores = tracker.finish(drawn)[0] if self.rereads else observable.checked_values(drawn)
         if not np.isfinite(scores).all():
             row = int(np.argmin(np.isfinite(scores)))
             raise ValueError(

@@ -5,12 +5,9 @@ import math
 import numpy as np
 from scipy import special
 
-from rareevent.arrays import Floats, Ints
+from rareevent.arrays import Ints
 from rareevent.lm.engine.decoding import Hook, Step
 from rareevent.lm.events.path_sampling.chains import Arrays, PathProblem
-from rareevent.stats.estimate import Estimate
-
-_FALSE_ALARM = 1e-3
 
 
 def take_detours(problem: PathProblem, count: int, rng: np.random.Generator) -> Arrays:
@@ -27,15 +24,6 @@ def take_detours(problem: PathProblem, count: int, rng: np.random.Generator) -> 
     boosts = np.logaddexp(np.where(drawn.tokens >= 0, boosts, -np.inf), 0.0)
     log_weights = math.log(problem.max_tokens) - special.logsumexp(boosts, axis=1)
     return {"scores": scores, "log_weights": log_weights, "work": np.array(prefixes.meter.tokens)}
-
-
-def log_floor(log_terms: Floats) -> float:
-    """A lower confidence limit for the mean of importance-sampling terms, however few are hits."""
-    estimate = Estimate.from_log_samples(log_terms)
-    floor = estimate.log_value + math.log(_FALSE_ALARM)  # Markov's inequality
-    if estimate.relative_error < 0.5:
-        return max(floor, estimate.log_confidence_interval(1 - _FALSE_ALARM)[0])
-    return floor
 
 
 class _Detour(Hook):

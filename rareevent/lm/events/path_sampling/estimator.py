@@ -16,7 +16,8 @@ from rareevent.lm.events.path_sampling.pooling import Pool, judge_cells
 from rareevent.lm.events.path_sampling.samples import sample_paths
 from rareevent.lm.observables.base import ObservableLike
 from rareevent.lm.observables.readability import ARI
-from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.lm.observables.runs import as_budget, check_calls, text_run
+from rareevent.runtime.run import PathLike, RunOptions, Seed
 from rareevent.stats.chain_diagnostics import ChainDiagnostics
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import Histogram, bin_index, check_edges
@@ -37,8 +38,8 @@ class PathHistogram(Histogram, tag="PathHistogram"):
     chosen: tuple[str, ...]  # the potential of each fold
     variance_ratios: dict[str, Floats]  # to MBAR alone, for each potential and each bin
 
-    def summary(self) -> str:
-        lines = [super().summary(), f"{'tilt':>10} {'states':>10} {'accepted':>9}"]
+    def details(self) -> str:
+        lines = [super().details(), f"{'tilt':>10} {'states':>10} {'accepted':>9}"]
         for rung in np.argsort(self.tilts):
             line = (
                 f"{self.tilts[rung]:>10.3g} {self.counts[rung]:>10,} {self.acceptance[rung]:>9.0%}"
@@ -67,6 +68,7 @@ def path_sampling(
     potentials: Sequence[str] | None = None,
     folds: int = 5,
     bootstrap: int = 200,
+    batch_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -94,7 +96,8 @@ def path_sampling(
     Autoregressive Language Models with Potentials" (arXiv 2610.11399).
     """
     problem = PathProblem.checked(model, prompt, observable, max_tokens)
-    budget = as_count("budget", budget)
+    budget = as_budget(budget)
+    check_calls([problem.observable], budget)
     edges, names = check_edges(bins), _check_potentials(potentials, problem)
     if tilts is not None:
         tilts = np.unique([as_number("each tilt", tilt) for tilt in np.ravel(tilts)])
@@ -119,14 +122,10 @@ def path_sampling(
         "potentials": names,
         "folds": folds,
         "bootstrap": bootstrap,
+        "batch_size": batch_size,
     }
-    with Run(
-        "lm.path_sampling",
-        settings,
-        RunOptions(rng, n_jobs, progress, checkpoint),
-        total=budget,
-        unit="tokens",
-    ) as run:
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    with text_run("lm.path_sampling", settings, options, problem.start, budget) as run:
         samples = sample_paths(
             problem,
             edges,

@@ -9,11 +9,11 @@ from rareevent.arrays import Floats, Ints
 from rareevent.lm.events.path_sampling.chains import Arrays, PathProblem, run_stretch
 from rareevent.runtime.run import Run
 from rareevent.stats.chain_diagnostics import SHORTEST_CHAIN, diagnose_chains
+from rareevent.stats.trust import FEWEST_DRAWS
 from rareevent.stats.weights import LogWeights
 
 BURN_IN = 0.1
 FEWEST_MOVES = 20  # for one rung
-ENOUGH_DIRECT_HITS = 10  # for a bin to need no chain
 
 _CHAINS_IN_A_TASK = 64
 _LONGEST_STRETCH = 256  # moves between checkpoints
@@ -49,7 +49,7 @@ class Rung:
 
 
 class Ladder:
-    """One set of chains, and the rungs that it has climbed."""
+    """One set of chains, and the rungs that it has passed."""
 
     def __init__(
         self, problem: PathProblem, chains: int, allowance: float, record_masses: bool, run: Run
@@ -63,24 +63,24 @@ class Ladder:
         self.work = 0
 
     def follow(self, tilts: Floats) -> None:
-        """Climb the given rungs, with equal work on each."""
+        """Run the given rungs, with equal work on each."""
         for done, tilt in enumerate(tilts.tolist()):
-            self._climb(tilt, self.remaining / (len(tilts) - done))
+            self._add_rung(tilt, self.remaining / (len(tilts) - done))
 
     def approach(self, edges: Floats, sign: int, direct_scores: Floats) -> None:
-        """Climb until a tenth of the samples pass the last edge, or the next rung would not mix.
+        """Add rungs until a tenth of the samples pass the last edge, or the next would not mix.
 
         Each rung gets what the last one's autocorrelation calls for, and more while it has not
         converged. What is left goes to the highest.
         """
         tilt, heights = 0.0, sign * direct_scores.clip(*self._problem.limits)
         levels = np.nextafter(edges, -np.inf) if sign > 0 else -edges[::-1]
-        rare = levels[levels >= np.quantile(heights, 1 - ENOUGH_DIRECT_HITS / len(heights))]
+        rare = levels[levels >= np.quantile(heights, 1 - FEWEST_DRAWS / len(heights))]
         needed = min(_FIRST_RUNG_MOVES * self._move_cost, self.remaining)
         while len(self.rungs) < _MOST_RUNGS:
             step, rungs_left = _next_step(heights, levels[-1])
             tilt += sign * step
-            rung = self._climb(tilt, max(needed, self.remaining / (rungs_left + 1)))
+            rung = self._add_rung(tilt, max(needed, self.remaining / (rungs_left + 1)))
             while not (found := diagnose_chains(self._tilted_scores(rung))).reliable:
                 if not self._extend(rung, min(rung.work, self.remaining)):
                     return
@@ -97,7 +97,7 @@ class Ladder:
     def _tilted_scores(self, rung: Rung) -> Floats:
         return rung.scores.clip(*self._problem.limits)
 
-    def _climb(self, tilt: float, allowance: float) -> Rung:
+    def _add_rung(self, tilt: float, allowance: float) -> Rung:
         rung, before = Rung(tilt), self.remaining
         self._extend(Rung(tilt), BURN_IN * allowance + self._restart_cost, record=False)
         self._extend(rung, allowance - (before - self.remaining))
@@ -113,7 +113,8 @@ class Ladder:
             cuts = cuts[costs <= self.remaining - floor]
             if len(cuts) < (2 * SHORTEST_CHAIN if rung.stretches else 1):
                 return len(rung.stretches) > before
-            batches = np.array_split(self._tokens, -(-len(self._tokens) // _CHAINS_IN_A_TASK))
+            size = min(_CHAINS_IN_A_TASK, self._problem.start.batch_size)
+            batches = np.array_split(self._tokens, -(-len(self._tokens) // size))
             keep_masses = record and self._record_masses
             tasks = [
                 (self._problem, batch, rung.tilt, cuts, keep_masses, self._run.generator())

@@ -34,6 +34,8 @@ class LearnedPotential(Potential):
     mean. It helps as far as those counts bear on the observable.
     """
 
+    guesses = "score"
+
     logistic: LogisticPotential
     means: Floats  # of each bin
     work: int  # the tokens that the pilot took, which no later result counts

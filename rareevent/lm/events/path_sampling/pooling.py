@@ -7,8 +7,6 @@ from typing import Self
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.lm.events.path_sampling.detours import log_floor
-from rareevent.lm.events.path_sampling.ladder import ENOUGH_DIRECT_HITS
 from rareevent.lm.events.path_sampling.samples import PathSamples
 from rareevent.multistate.estimators import reweight
 from rareevent.multistate.reweighting import Reweighting
@@ -16,9 +14,9 @@ from rareevent.multistate.states import TiltedStates
 from rareevent.stats.chain_diagnostics import ChainDiagnostics
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import bin_index
+from rareevent.stats.means import log_lower_limit
 from rareevent.stats.status import Status
-
-Doubt = tuple[Status, str]
+from rareevent.stats.trust import FEWEST_DRAWS, Doubt
 
 _REMEDY = "Raise the budget, or use lm.probability, which follows changes of regime."
 _STRICT_LEVEL = 0.998
@@ -93,7 +91,7 @@ class Pool:
             plain = Estimate.from_hits(direct[:, index].sum(), len(direct))
             floor, ceiling = plain.log_confidence_interval(_STRICT_LEVEL)
             terms = np.where(detours[:, index], samples.detour_log_weights, -np.inf)
-            floor = max(floor, log_floor(terms))
+            floor = max(floor, log_lower_limit(terms))
             if high < floor or low > ceiling:
                 return Status.ROUTES_DISAGREE, (
                     f"The chains put {name} at {tail.value_text()}, but independent samples put it "
@@ -114,7 +112,7 @@ def judge_cells(
         plain = Estimate.from_hits(hits[index], len(direct_scores))
         if cell.reliable and not doubt:
             judged.append(cell)
-        elif hits[index] >= ENOUGH_DIRECT_HITS:
+        elif hits[index] >= FEWEST_DRAWS:
             judged.append(plain)
         else:
             status, message = doubt or (cell.status, f"Too few chains came here. {_REMEDY}")

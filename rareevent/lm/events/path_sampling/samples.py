@@ -136,7 +136,7 @@ def _in_batches(
 ) -> list[Arrays]:
     """Draw as many whole completions as the allowance is sure to cover."""
     count = max(int(allowance // problem.cost(0)), 2)
-    size = problem.start.model.batch_size(problem.start.prompt_work + problem.max_tokens)
+    size = problem.start.batch_size
     sizes = np.diff([*range(0, count, size), count]).tolist()
     tasks = [(*arguments(rows), run.generator()) for rows in sizes]
     return run.map(function, tasks, work=lambda output: int(output["work"]))

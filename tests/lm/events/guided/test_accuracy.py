@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 from rareevent import lm
-from rareevent.lm.events.guided import islands
+from rareevent.lm.events.guided import particles
 from tests.lm.tiny_models import exact_values, tiny_checkpoint, tiny_model
 from validation.coverage.lm_tails import covers, estimate
 from validation.problems.lm_tails import PROBLEMS, bigram_model, count_a
@@ -44,11 +44,11 @@ def test_replicates_are_unbiased_and_covered():
 
 
 def test_that_check_rejects_roulette_whose_survivors_gain_no_weight(monkeypatch):
-    def biased(*arguments, window=islands.weight_window):
+    def biased(*arguments, window=particles.weight_window):
         ancestors, log_factors = window(*arguments)
         return ancestors, np.minimum(log_factors, 0)
 
-    monkeypatch.setattr(islands, "weight_window", biased)
+    monkeypatch.setattr(particles, "weight_window", biased)
     assert replicated(10)[1] < -3.7
 
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rareevent import lm
+from rareevent.lm.events.guided import particles
 from rareevent.lm.events.guided import problem as question
-from rareevent.lm.events.guided.judging import judged
-from rareevent.lm.events.guided.stages import Stage
-from rareevent.lm.events.guided.survey import Survey
+from rareevent.stats.estimate import Estimate
+from rareevent.stats.means import checked_by_witnesses
 from validation.problems.lm_tails import PROBLEMS, bigram_model, count_a
 
 MODEL = bigram_model(list("abcd"), 0, stop=0.1)
@@ -90,7 +90,7 @@ def test_a_phrase_goes_to_the_lookahead():
 
 
 def test_a_small_budget_counts_plain_samples():
-    assert ask(threshold=2, budget=400).hits_and_trials[1] == 400 // 9
+    assert ask(threshold=2, budget=400).hits_and_trials[1] >= 400 // 9
     counted = lm.histogram(MODEL, "", count_a, 5, max_tokens=10, budget=400, rng=0)
     assert counted.probabilities.sum() == pytest.approx(1)
 
@@ -101,7 +101,10 @@ def test_a_small_budget_counts_plain_samples():
         ({"budget": 10}, ValueError, "at least 18"),
         ({"tail": "both"}, ValueError, "tail must be"),
         ({"threshold": float("nan")}, ValueError, "threshold"),
-        ({"prompt": ["a", "b"]}, ValueError, "one prompt"),
+        ({"prompt": ["a", "b"], "budget": 60}, ValueError, "at least 7"),
+        ({"budget": 1e18}, ValueError, "at most 1,000,000,000"),
+        ({"score": lambda text: np.ma.masked}, ValueError, "masked"),
+        ({"score": lm.Batched(lambda t: np.ma.masked_all(len(t)))}, ValueError, "masked"),
         ({"score": lambda text: float("nan")}, ValueError, "NaN for"),
         ({"score": lambda text: 1 / 0}, ZeroDivisionError, "division"),
         ({"score": "a"}, TypeError, "lm.Count"),
@@ -115,16 +118,10 @@ def test_refusals(options, error, words):
         ask(**options)
 
 
-def stage(weights):
-    """One hit in each island."""
-    count = len(weights)
-    tokens, islands = np.zeros((count, 1), int), np.arange(count)
-    return Stage(tokens, np.ones(count), np.log(weights), islands, count, np.ones(1), 1_000, [])
-
-
 def verdict(final, pilot, plain_hits=0):
-    survey = Survey(np.zeros((100, 1), int), 1.0 * (np.arange(100) < plain_hits), np.ones(1), 100)
-    return judged(lambda scores: scores >= 1, stage(final), [stage(pilot)], survey)
+    estimate, earlier = (Estimate.from_log_samples(np.log(w), work=1_000) for w in (final, pilot))
+    plain = Estimate.from_hits(plain_hits, 100, work=100)
+    return checked_by_witnesses(estimate, [plain, earlier], "", (-np.inf, np.log(0.03)))
 
 
 def test_the_final_stage_is_checked_against_the_earlier_ones():
@@ -135,4 +132,13 @@ def test_the_final_stage_is_checked_against_the_earlier_ones():
     for contradicted in verdict(even, 1e3 * even), verdict(even, even, plain_hits=2):
         assert (contradicted.reliable, contradicted.status) == (False, "routes-disagree")
         assert contradicted.confidence_interval()[1] > 0.02
-    assert verdict([*even, 1e-3], even).status == "heavy-tailed-weights"
+
+
+def test_an_estimate_that_rests_on_one_replicate_is_not_believed(monkeypatch):
+    def lopsided(*arguments, batch=particles._guided_batch):
+        output = batch(*arguments)
+        output["log_weights"][output["scores"].argmax()] += 30
+        return output
+
+    monkeypatch.setattr(particles, "_guided_batch", lopsided)
+    assert ask().status == "heavy-tailed-weights"

@@ -4,14 +4,13 @@ The chain needs only single steps as data. It therefore forecasts tails far beyo
 was seen, and knows the chance of entering a rare regime from the model's own probabilities.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.compiled import cached_njit
-from rareevent.lm.events.guided.goals import Goal
 from rareevent.lm.events.guided.grid import Grid
 from rareevent.lm.events.guided.regimes import Regimes
 from rareevent.lm.events.guided.running import RunningScore
@@ -19,10 +18,45 @@ from rareevent.lm.events.guided.trace import STOPPED, Singles, Trace
 from rareevent.lm.events.guided.transitions import Transitions, learn_transitions
 
 _LEVEL_WEIGHT = 24.0
+_SMALLEST_TAIL = 1e-250
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Goal:
+    """Reward a final score by its rarity, out to ``high`` and, if given, down to ``low``.
+
+    At a ``sharpness`` of 1 each decade of rarity gets the same number of particles, which suits
+    learning and histograms. Larger values send most of them all the way. Rarity beyond ``depth``
+    earns no more. A ``strict`` goal lies just above ``high``.
+    """
+
+    high: float
+    low: float | None = None
+    strict: bool = False
+    sharpness: float = 1.0
+    depth: float = _SMALLEST_TAIL
+
+    @property
+    def ends(self) -> list[float]:
+        return [self.high] if self.low is None else [self.low, self.high]
+
+    def reward(self, grid: Grid, law: Floats) -> Floats:
+        """The reward at each grid point, at most 1, where the final score has this law."""
+        slack = 1e-3 if self.strict else -1e-3
+        tail = self._upper_tail(law, int(np.ceil(grid.place(self.high) + slack)))
+        if self.low is not None:
+            aim = grid.size - 1 - int(grid.place(self.low))
+            tail = np.minimum(tail, self._upper_tail(law[::-1], aim)[::-1])
+        return np.maximum((tail.min() / tail) ** self.sharpness, _SMALLEST_TAIL)
+
+    def _upper_tail(self, law: Floats, aim: int) -> Floats:
+        tail = np.cumsum(law[::-1])[::-1] / law.sum() if law.any() else np.ones(len(law))
+        floor = max(tail[np.clip(aim, 0, len(law) - 1)], tail[tail > 0].min(), self.depth)
+        return np.maximum(tail, floor)
+
+
+@dataclass(frozen=True)
+class RegimeChain:
     """The reward that a prefix can expect after each move."""
 
     regimes: Regimes
@@ -30,9 +64,6 @@ class Forecast:
     drift: Floats  # (max_tokens + 1,) what a prefix's length alone adds to its place
     level_weight: float  # how much its place counts in its regime
     by_move: Transitions  # a row for each regime and move
-    chain: Transitions  # a row for each regime
-    aliases: Ints  # (regimes, grid) what a regime becomes at each level
-    law: Floats  # (grid,) of the final score
     values: Floats  # (max_tokens + 1, regimes + 1, grid); the extra regime has stopped
 
     @classmethod
@@ -55,19 +86,14 @@ class Forecast:
         regimes = Regimes.fit(trace, increments, levels, anchor_count, rng)
         labels = regimes.of(trace.features, trace.masses, levels, trace.anchors)
         by_move, chain = learn_transitions(trace, regimes, labels, increments, grid.size)
+        # (regimes, grid) what a regime becomes at each level
         aliases = regimes.at_levels(level_weight * np.arange(grid.size, dtype=np.float64))
         law = np.zeros((len(regimes) + 1, grid.size))
-        law[labels[0], grid.nearest(places[0])] = 1.0
+        roots = trace.positions == 0
+        np.add.at(law, (labels[roots], grid.nearest(places[roots])), 1 / roots.sum())
         law = _advance(*chain.arrays, aliases, law, max_tokens).sum(axis=0)
         values = _solve_backwards(*chain.arrays, aliases, goal.reward(grid, law), max_tokens)
-        return cls(regimes, grid, drift, level_weight, by_move, chain, aliases, law, values)
-
-    def aimed(self, goal: Goal) -> Self:
-        """The same chain with another reward."""
-        reward, steps = goal.reward(self.grid, self.law), len(self.drift) - 1
-        return replace(
-            self, values=_solve_backwards(*self.chain.arrays, self.aliases, reward, steps)
-        )
+        return cls(regimes, grid, drift, level_weight, by_move, values)
 
     def reward(self, scores: Floats) -> Floats:
         """The worth of finishing at these scores."""
