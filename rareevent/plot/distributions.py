@@ -5,12 +5,12 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, decades, label_decades
-from rareevent.static.result import ProbabilityEstimate
 from rareevent.stats.histogram import Histogram
+from rareevent.stats.tail_estimate import TailEstimate
 
 
 def exceedance(
-    result: ProbabilityEstimate, levels: ArrayLike | None = None, *, ax: Axes | None = None
+    result: TailEstimate, levels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """The probability of reaching each level of the score, with its pointwise 95% band."""
     ax, curve = axes(ax), result.exceedance_curve(levels)

@@ -1,29 +1,32 @@
 """The result of ``probability``: the estimate, and all else that the same run tells."""
 
-import dataclasses
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
-from rareevent.arguments import as_fraction, as_number
 from rareevent.arrays import Floats, Ints
+from rareevent.runtime.evaluations import Evaluations
+from rareevent.static.input_laws import InputLaws
+from rareevent.static.inputs import Inputs
 from rareevent.static.modes import FailureMode
+from rareevent.static.reweighting import FragilityCurve, SampledEvent, fragility, probability_under
+from rareevent.static.sensitivities import Sensitivities, sensitivities
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.exceedance_curve import ExceedanceCurve
-from rareevent.stats.result import Result, printable
-from rareevent.stats.status import Status
-from rareevent.stats.weighted_sample import WeightedSample
+from rareevent.stats.result import Result
+from rareevent.stats.tail_estimate import TailEstimate
 
-_CURVE_POINTS = 60
 _SUMMARY_ROWS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class EventSamples(Result, tag="EventSamples"):
-    """Samples of the inputs given the event, in the user's units. The weights sum to 1."""
+    """Samples of the inputs given the event, in the user's units. The weights sum to 1.
+
+    On the surrogate route most scores are predicted, and a sample of weight 0 is a near miss that
+    only serves the error bars.
+    """
 
     points: Floats
     weights: Floats
@@ -36,103 +39,41 @@ class EventSamples(Result, tag="EventSamples"):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ProbabilityEstimate(Estimate, tag="ProbabilityEstimate"):
-    """An event's probability, with its modes, samples and the law of the score around it.
+class ProbabilityEstimate(TailEstimate, tag="ProbabilityEstimate"):
+    """An event's probability, with its modes, its samples and how it depends on the inputs.
 
-    For a lower-tail event, "exceedance" and "beyond" mean falling to a level or below.
+    The readings call the score no more. They need the run's ``inputs`` again only where a law is
+    not one of the named families of ``scipy.stats``, since a result holds no code.
     """
 
-    threshold: float
-    tail: str
     names: tuple[str, ...]
-    failed_runs: int
     modes: tuple[FailureMode, ...]
     importance: dict[str, Estimate]
     samples: EventSamples
-    tail_sample: WeightedSample
+    laws: InputLaws | None = None
+    evaluations: Evaluations | None = None  # every call of a small run, to give to a later one
 
-    @property
-    def method(self) -> str:
-        """The route that gave the estimate: "plain", "importance sampling" or "splitting"."""
-        return self.tail_sample.method
+    def sensitivities(self, *, own_parameters: bool = False, inputs: Any = None) -> Sensitivities:
+        """The derivative and elasticity of the probability in each input's mean and ``std``.
 
-    @property
-    def reliability_index(self) -> Estimate:
-        """The generalised index: how many standard deviations out a normal tail is as likely."""
-        index, *ends = -special.ndtri_exp([min(self.log_value, 0), *self.log_confidence_interval()])
-        if not (self.reliable and np.isfinite(ends).all()):
-            status = self.status if not self.reliable else Status.TOO_FEW_SAMPLES
-            message = self.message or "The probability is too near 0 or 1 to give an index."
-            # At 0 or 1 the index is infinite, and the interval's finite end says more.
-            nearest = next((each for each in (index, *ends) if np.isfinite(each)), 0.0)
-            return Estimate(scaled_value=float(nearest), scaled_error=math.inf).unreliable(
-                status, message
-            )
-        error = max(abs(end - index) for end in ends) / special.ndtri(0.975)
-        return Estimate(scaled_value=float(index), scaled_error=float(error))
+        With ``own_parameters``, or for a discrete law, they are in scipy's parameters.
+        """
+        return sensitivities(self._event(inputs), own_parameters)
 
-    def exceedance(self, level: float) -> Estimate:
-        """The probability that the score reaches ``level``."""
-        level = as_number("level", level)
-        return self._qualify(
-            self.tail_sample.exceedance(self._sign * level), f"exceedance({level})"
-        )
+    def probability_under(self, laws: Mapping[str, Any], *, inputs: Any = None) -> Estimate:
+        """The probability if the named inputs had these laws. A copula stays as it is."""
+        return probability_under(self._event(inputs), laws)
 
-    def exceedance_curve(self, levels: ArrayLike | None = None) -> ExceedanceCurve:
-        """``exceedance`` at each level: by default, from the bulk to well past the threshold."""
-        chosen = self._default_levels() if levels is None else np.asarray(levels, dtype=np.float64)
-        chosen = chosen.reshape(-1)
-        estimates = [self.exceedance(level) for level in chosen]
-        if levels is None:  # stop where the samples give out
-            beyond = self._sign * chosen > self._sign * self.threshold
-            gaps = np.flatnonzero(beyond & [not estimate.reliable for estimate in estimates])
-            estimates = estimates[: gaps.min(initial=len(estimates))]
-        return ExceedanceCurve(levels=chosen[: len(estimates)], estimates=tuple(estimates))
+    def fragility(
+        self, name: str, values: ArrayLike | None = None, *, inputs: Any = None
+    ) -> FragilityCurve:
+        """The probability given each value of one input: by default, wherever the samples reach."""
+        return fragility(self._event(inputs), name, values)
 
-    def quantile(self, probability: float) -> Estimate:
-        """The level that the score reaches with the given probability, such as 1e-6."""
-        log_probability = math.log(as_fraction("probability", probability))
-        return self._oriented(
-            self.tail_sample.quantile(log_probability), f"quantile({probability})"
-        )
-
-    def expected_shortfall(self, probability: float | None = None) -> Estimate:
-        """The mean score in the event, or in the worst ``probability`` of all outcomes."""
-        sample, name = self.tail_sample, f"expected_shortfall({probability})"
-        if probability is None:
-            return self._oriented(sample.conditional_mean(self._sign * self.threshold), name)
-        quantile = sample.quantile(math.log(as_fraction("probability", probability)))
-        if not quantile.reliable:
-            return self._oriented(quantile, name)
-        # In this form (Rockafellar and Uryasev) the quantile's own error cancels to first order.
-        excess = sample.excess(quantile.value)
-        return self._oriented(
-            dataclasses.replace(
-                excess,
-                scaled_value=quantile.value + excess.value / probability,
-                scaled_error=excess.standard_error / probability if excess.reliable else math.inf,
-                log_scale=0.0,
-                log_bounds=None,
-                quantity="real",
-            ),
-            name,
-        )
-
-    def expected_excess(self, level: float | None = None) -> Estimate:
-        """The mean distance of the score beyond ``level`` (the threshold), counting 0 for none."""
-        level = self.threshold if level is None else as_number("level", level)
-        return self._qualify(
-            self.tail_sample.excess(self._sign * level), f"expected_excess({level})"
-        )
-
-    def summary(self) -> str:
-        lines = [str(self), f"method: {self.method}"]
-        if self.failed_runs:
-            lines.append(f"failed runs: {self.failed_runs:,}")
+    def details(self) -> str:
+        lines = [super().details()]
         if not self.modes:
-            return "\n".join(lines)
-        if (index := self.reliability_index).reliable:
-            lines.append(f"reliability index: {index.value_text()}")
+            return lines[0]
         lines.append(f"failure modes ({len(self.modes)}), each with its most likely point:")
         leading = sorted(self.importance, key=lambda name: -self.importance[name].value)
         for mode in self.modes[:_SUMMARY_ROWS]:
@@ -145,32 +86,25 @@ class ProbabilityEstimate(Estimate, tag="ProbabilityEstimate"):
         lines += [
             f"  {self.importance[name].value:6.1%}  {name}" for name in leading[:_SUMMARY_ROWS]
         ]
-        return printable("\n".join(lines))
+        return "\n".join(lines)
 
-    @property
-    def _sign(self) -> float:
-        return 1.0 if self.tail == "upper" else -1.0
-
-    def _oriented(self, score: Estimate, name: str) -> Estimate:
-        value, skewness = self._sign * score.scaled_value, self._sign * score.skewness
-        return self._qualify(
-            dataclasses.replace(score, scaled_value=value, skewness=skewness), name
+    def _event(self, inputs: Any) -> SampledEvent:
+        samples = self.samples
+        if not len(samples):
+            raise ValueError(
+                f"the run saw no sample of the event, so there is nothing to read: {self}"
+            )
+        if self.laws is None or samples.rows is None:
+            raise ValueError("this result is from release 0.1.0, which kept no laws; run it again")
+        marginals = self.laws.marginals() if inputs is None else self.laws.checked(Inputs(inputs))
+        return SampledEvent(
+            sample=self.tail_sample,
+            level=self._sign * self.threshold,
+            rows=samples.rows,
+            values=samples.points,
+            weights=samples.weights,
+            names=self.names,
+            marginals=marginals,
+            laws=self.laws,
+            qualify=self._qualify,
         )
-
-    def _qualify(self, reading: Estimate, name: str) -> Estimate:
-        """A doubtful run spoils what is read from it, unless its draws were plain."""
-        provenance = self.provenance and self.provenance.of_reading(name)
-        reading = dataclasses.replace(reading, provenance=provenance)
-        if self.reliable or self.method == "plain":
-            return reading
-        return reading.unreliable(self.status, self.message)
-
-    def _default_levels(self) -> Floats:
-        """Levels evenly spaced in reliability index, among those with enough samples beyond."""
-        sample = self.tail_sample
-        scores, log_tails = sample.ranked()
-        rarest = log_tails[min(max(len(scores) // 400, 30), len(scores) - 1)]
-        indices = np.linspace(0, -special.ndtri_exp(min(rarest, -1.0)), _CURVE_POINTS)
-        ranks = np.searchsorted(log_tails, special.log_ndtr(-indices))
-        levels = np.append(scores.take(ranks, mode="clip"), self._sign * self.threshold)
-        return self._sign * np.unique(levels[np.isfinite(levels)])

@@ -10,7 +10,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.static.inputs import Inputs
 from rareevent.static.modes import FailureMode, Hits, input_importance
 from rareevent.static.result import EventSamples
-from rareevent.static.surrogate.audit import AuditedSample, audit
+from rareevent.static.surrogate.audit import audit
 from rareevent.static.surrogate.learning import Learned, learn_in_rounds, probes
 from rareevent.static.surrogate.model import Calls, Responses, Surrogate
 from rareevent.static.surrogate.pool import (
@@ -20,6 +20,7 @@ from rareevent.static.surrogate.pool import (
     nearest_boundary_points,
     track_event,
 )
+from rareevent.stats.audited_sample import AuditedSample
 from rareevent.stats.estimate import Estimate
 
 _LEAST_CALLS = 24  # a budget of 30, less the score's signature and some slack
