@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import click
 
 from rareevent.cli.command import (
     EXISTING_FILE,
+    Answer,
     Answers,
     Function,
     Runs,
@@ -19,12 +21,14 @@ from rareevent.cli.command import (
     given,
     with_options,
 )
-from rareevent.cli.files import Script, read_phrases, read_prompts
+from rareevent.cli.entries import read_phrases, read_prompts
+from rareevent.cli.files import Script
 
 if TYPE_CHECKING:
     from rareevent.lm import Model
 
 _LONGEST_LABEL = 40
+_FORMATS = "A .txt, .jsonl, .json, .csv or .tsv file."
 
 
 @dataclass
@@ -36,7 +40,14 @@ class Asking:
     prompts: list[Any]
     max_tokens: int
     revision: str | None
-    loading: dict[str, Any]  # device, dtype and the options of the law
+    loading: dict[str, Any]  # the keywords of lm.load
+    batch_size: int | None
+
+    def options(self, **own: Any) -> dict[str, Any]:
+        """The keywords of the next estimator call, with those of its own that the user set."""
+        return (
+            given(max_tokens=self.max_tokens, batch_size=self.batch_size, **own) | self.runs.next()
+        )
 
     def load(self, other: str | None = None) -> "Model":
         """The model; or another one, under the same law."""
@@ -51,11 +62,8 @@ class Asking:
     ) -> Answers:
         """One run for each prompt."""
         model.start(self.prompts, self.max_tokens)  # a bad last prompt should not cost a wait
-        options = given(max_tokens=self.max_tokens, **options)
         return {
-            self._label(question, index): estimator(
-                model, prompt, *args, **options, **self.runs.next()
-            )
+            self.label(question, index): estimator(model, prompt, *args, **self.options(**options))
             for index, prompt in enumerate(self.prompts)
         }
 
@@ -63,17 +71,17 @@ class Asking:
         """One run for all prompts: each prompt's result, then their mean."""
         from rareevent import lm
 
-        options = given(max_tokens=self.max_tokens, samples=samples) | self.runs.next()
+        options = self.options(samples=samples)
         result: Any = lm.expectation(model, self.prompts, observable, **options)
         answers: Answers = {}
         for estimate in result if isinstance(result, lm.Expectations) else [result]:
             question = f"mean count of {estimate.name!r}" if estimate is not result else result.name
             for index, part in enumerate(estimate.per_prompt):
-                answers[self._label(question, index)] = part
+                answers[self.label(question, index)] = part
             answers[f"{question}, over all prompts" if estimate.per_prompt else question] = estimate
         return answers
 
-    def _label(self, question: str, index: int) -> str:
+    def label(self, question: str, index: int) -> str:
         if len(self.prompts) == 1:
             return question
         text = str(self.prompts[index])
@@ -86,7 +94,7 @@ budget_option = click.option("--budget", type=count, help="The most tokens for e
 samples_option = click.option("--samples", type=count, help="Completions for each prompt.")
 phrase_options = with_options(
     click.argument("phrase", nargs=-1),
-    click.option("--phrases", type=EXISTING_FILE, help="A text or .jsonl file, one a line."),
+    click.option("--phrases", type=EXISTING_FILE, help=_FORMATS),
     click.option("--substrings", is_flag=True, help="Also match inside words."),
 )
 score_option = click.option(
@@ -96,42 +104,113 @@ score_option = click.option(
 )
 
 
-def asking(function: Callable[..., Answers]) -> Function:
+def _pair(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, with the value in JSON or as bare text."""
+    name, equals, value = text.rpartition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not of the form NAME=VALUE")
+    try:
+        return name, json.loads(value)
+    except json.JSONDecodeError:
+        return name, value
+
+
+def _token_bias(text: str) -> tuple[int | str, float]:
+    token, value = _pair(text)
+    return int(token) if token.isdecimal() else token, float(value)
+
+
+def _pairs_option(name: str, description: str) -> Callable[[Function], Function]:
+    return click.option(name, type=_pair, multiple=True, metavar="NAME=VALUE", help=description)
+
+
+_prompt_options = with_options(
+    click.option("-p", "--prompt", multiple=True, help="May be repeated."),
+    click.option("--prompts", type=EXISTING_FILE, help=_FORMATS),
+    click.option("--chat", is_flag=True, help="Send text prompts as a user's chat message."),
+    click.option("--system", help="A system message for prompts that have none. Implies --chat."),
+    click.option("--thinking/--no-thinking", default=None, help="Default: the chat template's."),
+    click.option("--tools", type=EXISTING_FILE, help="A JSON list of tools, for the template."),
+    _pairs_option("--chat-option", "Any other option of the chat template."),
+    click.option("--max-tokens", type=count, default="32", help="The longest completion."),
+)
+_NUMBERS = ("temperature", "top_p", "min_p")
+_NUMBERS += ("repetition_penalty", "presence_penalty", "frequency_penalty")
+_law_options = with_options(
+    click.option("--generation-config", is_flag=True, help="Start from the checkpoint's law."),
+    click.option("--top-k", type=count),
+    *(click.option(f"--{name.replace('_', '-')}", type=float) for name in _NUMBERS),
+    click.option(
+        "--token-bias",
+        type=_token_bias,
+        multiple=True,
+        metavar="TOKEN=NUMBER",
+        help="Added to the logit of a token, given by its id or its text.",
+    ),
+    click.option("--stop", multiple=True, help="A text that ends a completion. May be repeated."),
+    click.option("--ignore-stop", is_flag=True, help="Treat stop tokens as ordinary ones."),
+)
+_loading_options = with_options(
+    click.option("--tokenizer", help="A name or folder. Default: the model's own."),
+    click.option("--device", help="cpu or cuda. Default: the GPU if there is one."),
+    click.option("--device-map", help="Such as auto, to spread the model over devices."),
+    click.option("--dtype", help="Default: float32 where that fits, else the checkpoint's."),
+    click.option("--revision", help="A branch, tag or commit of MODEL."),
+    _pairs_option("--load-option", "Any other option of from_pretrained."),
+    click.option("--batch-size", type=count, help="Default: what fits in memory."),
+)
+
+
+def asking(function: Callable[..., Answers | Iterable[Answer]]) -> Function:
     """Give a command the model and prompt options, as its first argument."""
 
-    @with_options(
-        click.option("-p", "--prompt", multiple=True, help="May be repeated."),
-        click.option("--prompts", type=EXISTING_FILE, help="A text or .jsonl file, one a line."),
-        click.option("--chat", is_flag=True, help="Send text prompts as a user's chat message."),
-        click.option("--max-tokens", type=count, default="32", help="The longest completion."),
-        click.option("--temperature", type=float, default=1.0),
-        click.option("--top-k", type=count),
-        click.option("--top-p", type=float),
-        click.option("--ignore-stop", is_flag=True, help="Treat stop tokens as ordinary ones."),
-        click.option("--device", help="cpu or cuda. Default: the GPU if there is one."),
-        click.option("--dtype", default="float32"),
-        click.option("--revision", help="A branch, tag or commit of MODEL."),
-    )
+    @with_options(_prompt_options, _law_options, _loading_options)
     @estimating
     @functools.wraps(function)
-    def command(runs: Runs, model: str, chat: bool, **options: Any) -> Answers:
-        typed, file = options.pop("prompt"), options.pop("prompts")
-        prompts = [*typed, *(read_prompts(file) if file else ())]
-        if not prompts:
-            raise click.UsageError("Give --prompt TEXT or --prompts FILE; --prompt '' for none.")
-        if chat:
-            prompts = [_as_chat(prompt) for prompt in prompts]
-        names = ("device", "dtype", "temperature", "top_k", "top_p", "ignore_stop")
-        loading = given(**{name: options.pop(name) for name in names})
-        max_tokens, revision = options.pop("max_tokens"), options.pop("revision")
-        return function(Asking(runs, model, prompts, max_tokens, revision, loading), **options)
+    def command(runs: Runs, model: str, **options: Any) -> Answers | Iterable[Answer]:
+        take = options.pop
+        prompts = _prompts(take("prompt"), take("prompts"), take("chat"), take("system"))
+        tools = take("tools")
+        chat = given(enable_thinking=take("thinking"), tools=tools and _read_tools(tools))
+        names = (*_NUMBERS, "top_k", "ignore_stop", "generation_config")
+        loading = given(
+            **{name: take(name) for name in (*names, "tokenizer", "device", "device_map", "dtype")},
+            token_bias=dict(take("token_bias")) or None,
+            stop_strings=take("stop") or None,
+            chat=chat | dict(take("chat_option")),
+        ) | dict(take("load_option"))
+        ask = Asking(
+            runs, model, prompts, take("max_tokens"), take("revision"), loading, take("batch_size")
+        )
+        return function(ask, **options)
 
     command.__doc__ = f"{inspect.getdoc(function)}\n\nMODEL is a Hugging Face name or a folder."
     return command
 
 
-def _as_chat(prompt: Any) -> Any:
-    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+def _prompts(
+    typed: tuple[str, ...], file: Path | None, chat: bool, system: str | None
+) -> list[Any]:
+    prompts = [*typed, *(read_prompts(file) if file else ())]
+    if not prompts:
+        raise click.UsageError("Give --prompt TEXT or --prompts FILE; --prompt '' for none.")
+    if chat or system is not None:
+        prompts = [[{"role": "user", "content": x}] if isinstance(x, str) else x for x in prompts]
+    return prompts if system is None else [_with_system(prompt, system) for prompt in prompts]
+
+
+def _with_system(messages: list[Any], system: str) -> list[Any]:
+    if not all(isinstance(message, dict) for message in messages):
+        raise click.UsageError("--system cannot be added to a prompt of token ids.")
+    has_one = any(message.get("role") == "system" for message in messages)
+    return messages if has_one else [{"role": "system", "content": system}, *messages]
+
+
+def _read_tools(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} must hold a JSON list of tools: {error}") from error
 
 
 def gather_phrases(typed: tuple[str, ...], file: Path | None) -> list[str]:

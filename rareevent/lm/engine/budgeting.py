@@ -22,7 +22,7 @@ def spend_in_batches(
     row_cost: float,
     batch_cost: float = 0,
 ) -> list[Batch]:
-    """Run ``task(prefixes, rng)`` on copies of ``start`` until ``budget`` is nearly spent.
+    """Run ``task(prefixes, rng)`` on the rows of ``start`` in turn, till ``budget`` is spent.
 
     A batch costs at most ``batch_cost`` plus ``row_cost`` for each row, and reports its
     ``"charge"``. Each round fits the budget at worst, and the next spends what it left. The number
@@ -32,7 +32,8 @@ def spend_in_batches(
     least = 1
     while (rows := min(int((budget - batch_cost) / row_cost), start.batch_size)) >= least:
         count = int(budget / (batch_cost + rows * row_cost))
-        tasks = [(start.repeat(rows), generator) for generator in run.generators(max(count, 1))]
+        turns = np.arange(max(count, 1) * rows).reshape(-1, rows) % len(start)
+        tasks = [(start.select(turn), run.generator()) for turn in turns]
         finished = run.map(task, tasks, work=lambda batch: float(batch["charge"]))
         budget -= sum(max(float(batch["charge"]), rows) for batch in finished)
         batches += finished

@@ -27,6 +27,7 @@ class Model:
         self.law = Law()
         self.chat_options: dict[str, Any] = {}
         self.fixed_prompt: Ints | None = None
+        self._home: str | None = None
 
     def with_law(self, *, generation_config: Any = None, **options: Any) -> Self:
         """The same network under another law; options that are not given keep their values.
@@ -47,7 +48,6 @@ class Model:
         law = dataclasses.replace(self.law, **options)
         biases = {self._token_id(token): float(bias) for token, bias in law.token_bias.items()}
         model = copy.copy(self)
-        vars(model).pop("is_stop", None)
         model.law = dataclasses.replace(law, token_bias=dict(sorted(biases.items())))
         if law.stop_strings and not len(model.stop_tokens):
             raise ValueError("stop_strings need a model with a stop token, and ignore_stop=False")
@@ -84,6 +84,11 @@ class Model:
         return self.network.device
 
     @property
+    def home(self) -> str:
+        """The kind of device that it has in the user's process, which a worker's may not be."""
+        return self._home or self.device.type
+
+    @property
     def rewinds(self) -> bool:
         """Whether going back to an earlier position keeps the cache up to there."""
         return self.network.rewinds
@@ -105,7 +110,8 @@ class Model:
         stops = {"stop_tokens": list(self.network.stop_tokens)}
         chat = {"chat": describe(self.chat_options)} if self.chat_options else {}
         fixed = {} if self.fixed_prompt is None else {"prompt": self.fixed_prompt.tolist()}
-        return self.network.describe() | stops | self.law.settings | chat | fixed
+        lists = {"device": self.home} if self.law.bias and self.home != "cpu" else {}
+        return self.network.describe() | stops | self.law.settings | chat | fixed | lists
 
     @property
     def remarks(self) -> dict[str, str]:
@@ -131,6 +137,15 @@ class Model:
         for length in sorted(set(map(len, prompts)), reverse=True):
             self.network.check_length(length, max_tokens)
         return Prefixes.empty(self, prompts, Setup(max_tokens))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_home": self.home}
+
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
+        vars(model).pop("is_stop", None)
+        return model
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.law.changes.items())

@@ -7,27 +7,29 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rareevent.arrays import Bools
+from rareevent.arrays import Bools, Ints
 from rareevent.lm.engine.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
+    from rareevent.lm.engine.completions import Completions
     from rareevent.lm.engine.prefixes import Prefixes
 
 
-def ends_stop_string(prefixes: Prefixes) -> Bools:
-    """Whether each row's last token completes a stop string, which may begin in the prompt."""
-    model = prefixes.model
-    stops = tuple(text.encode() for text in model.law.stop_strings)
+def ends_stop_string(batch: Prefixes | Completions, lengths: Ints | None = None) -> Bools:
+    """Whether each row's last token completes a stop string, which may begin in the prompt.
+
+    With ``lengths``, each row is cut there first.
+    """
+    stops = tuple(text.encode() for text in batch.model.law.stop_strings)
     if not stops:
-        return np.zeros(len(prefixes), dtype=bool)
-    pieces, may_complete = _pieces(model.vocabulary, stops)
-    ended, longest = (
-        may_complete[prefixes.last_tokens] & (prefixes.lengths > 0),
-        max(map(len, stops)),
-    )
+        return np.zeros(len(batch), dtype=bool)
+    lengths, longest = batch.lengths if lengths is None else lengths, max(map(len, stops))
+    pieces, may_complete = _pieces(batch.model.vocabulary, stops)
+    ended = lengths > 0
+    ended[ended] = may_complete[batch.tokens[ended, lengths[ended] - 1]]
     for row in np.flatnonzero(ended):
-        prompt = prefixes.prompt_ids[prefixes.origins[row]][-longest:]
-        *earlier, last = np.append(prompt, prefixes.tokens[row, : prefixes.lengths[row]]).tolist()
+        prompt = batch.prompt_ids[batch.origins[row]][-longest:]
+        *earlier, last = np.append(prompt, batch.tokens[row, : lengths[row]]).tolist()
         before = b"".join(pieces[token] for token in earlier[-longest:])
         text = before + pieces[last]
         ended[row] = any(stop in text[max(len(before) - len(stop) + 1, 0) :] for stop in stops)

@@ -11,20 +11,20 @@ from rareevent.arguments import as_count
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.decoding import decode
 from rareevent.lm.engine.model import Model, check_companion, check_model
+from rareevent.lm.engine.pinning import pin
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.engine.prompts import Prompts
 from rareevent.lm.observables.losses import KL, Brier, Entropy, PowerRegret, TokenSum
 from rareevent.lm.training.gradients import estimates
+from rareevent.lm.training.sketch import Sketch
 from rareevent.lm.training.token_terms import LossName, TokenTerms
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.control_variates import cross_fit
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.provenance import Provenance
 from rareevent.stats.result import Result
+from rareevent.stats.trust import allow_for_unseen_terms, replicate_doubt
 
-# Gradients are added, with random signs, into this many sums. That keeps inner products to about
-# 1.5%, without bias, and exactly for a smaller model. A prime avoids the weights' own strides.
-SKETCH_SIZE = 8191
 MOST_COMPLETIONS = 12_000
 _ROWS_PER_TASK = 16
 _LOSS_NAMES: dict[type, LossName] = {
@@ -69,6 +69,7 @@ def gradient_variance(
     max_tokens: int,
     samples: int = 64,
     baseline: bool = False,
+    batch_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -91,7 +92,6 @@ def gradient_variance(
     samples = as_count("samples", samples, at_least=2, at_most=MOST_COMPLETIONS // len(start))
     settings = {"model": model, "prompt": start.prompt_ids, "loss": loss, "samples": samples}
     settings |= {"max_tokens": max_tokens, "baseline": baseline}
-    sizes = [len(part) for part in np.array_split(range(samples), -(-samples // _ROWS_PER_TASK))]
     with Run(
         "lm.gradient_variance",
         settings,
@@ -99,9 +99,14 @@ def gradient_variance(
         total=samples * len(start),
         unit="completions",
     ) as run:
+        pin(start, run, batch_size, loss.models)
+        count = -(-samples // min(start.batch_size, _ROWS_PER_TASK))
+        sizes = [len(part) for part in np.array_split(range(samples), count)]
         common = loss, int(max_tokens), baseline, int(run.generator().integers(2**31))
         tasks = [
-            (model, ids, n, *common, run.generator()) for ids in start.prompt_ids for n in sizes
+            (start.restart([ids]), n, *common, run.generator())
+            for ids in start.prompt_ids
+            for n in sizes
         ]
         sketches = np.concatenate(run.map(_sketched_gradients, tasks, work=len))
     if not np.isfinite(sketches).all():
@@ -121,13 +126,14 @@ def _check_differentiable(model: Model) -> None:
     check_model("the model", model)
     if not hasattr(model.network, "plain_logits"):
         raise TypeError("gradients need a transformers model; a table model has no parameters")
-    if (model.law.top_k, model.law.top_p, model.law.bias) != (None, None, None):
-        raise ValueError("gradients are taken without top_k, top_p or a bias; drop those options")
+    if others := model.law.changes.keys() - {"temperature", "ignore_stop"}:
+        raise ValueError(
+            f"gradients are taken without {' or '.join(sorted(others))}; keep the temperature alone"
+        )
 
 
 def _sketched_gradients(
-    model: Model,
-    prompt: Ints,
+    start: Prefixes,
     rows: int,
     loss: TokenSum,
     max_tokens: int,
@@ -136,31 +142,36 @@ def _sketched_gradients(
     rng: np.random.Generator,
 ) -> NDArray[np.float32]:
     """``(rows, 2, SKETCH_SIZE)``: each completion's plain and potential gradients."""
+    model, start = start.model, start.restart(start.prompt_ids)  # its cache ends with the task
     network: Any = model.network
     parameters = [weight for weight in network.module.parameters() if weight.requires_grad]
     if not parameters:
         raise ValueError("no parameter of the model requires a gradient")
-    drawn = decode(Prefixes.empty(model, [prompt]).repeat(rows), max_tokens, rng)
+    drawn = decode(start.repeat(rows), max_tokens, rng)
     completions = [row[:length] for row, length in zip(drawn.tokens, drawn.lengths, strict=True)]
     mask = torch.tensor(drawn.tokens >= 0, device=model.device)
     with torch.no_grad():  # the other rows matter only to the baseline
         terms = torch.zeros(3, *mask.shape, device=model.device)
         for row, tokens in enumerate(completions if baseline else ()):
-            terms[:, row, : len(tokens)] = _terms(model, prompt, tokens, loss)
-    sketch, result = _Sketch(parameters, sketch_seed), []
+            terms[:, row, : len(tokens)] = _terms(start, tokens, loss)
+    sketch, result = Sketch(parameters, sketch_seed), []
     for row, tokens in enumerate(completions):
         with torch.enable_grad():
             own = terms.clone()
-            own[:, row, : len(tokens)] = _terms(model, prompt, tokens, loss)
+            own[:, row, : len(tokens)] = _terms(start, tokens, loss)
             pair = [values[row] for values in estimates(own, mask, baseline)]
         result.append([sketch.of_gradient(value) for value in pair])
     return np.array(result, dtype=np.float32)
 
 
-def _terms(model: Model, prompt: Ints, tokens: Ints, loss: TokenSum) -> torch.Tensor:
+def _terms(start: Prefixes, tokens: Ints, loss: TokenSum) -> torch.Tensor:
+    model = start.model
+    width = model.vocabulary.token_count if start.root.setup.common_width else None
+
     def logits(reader: Any) -> torch.Tensor:
+        [prompt] = reader.prompts_read(start.prompt_ids)
         every = reader.network.plain_logits(np.concatenate([prompt, tokens[:-1]]))
-        return every[None, len(prompt) - 1 :].to(model.device) / reader.law.temperature
+        return every[None, len(prompt) - 1 :, :width].to(model.device) / reader.law.temperature
 
     with torch.no_grad():
         reference = logits(loss.models[0]) if loss.models else None
@@ -170,27 +181,15 @@ def _terms(model: Model, prompt: Ints, tokens: Ints, loss: TokenSum) -> torch.Te
     return terms.of(logits(model))[:, 0]
 
 
-class _Sketch:
-    """A count sketch (Charikar, Chen and Farach-Colton, 2002) of all the parameters' gradients."""
-
-    def __init__(self, parameters: list[torch.Tensor], seed: int) -> None:
-        self._parameters = parameters
-        self._size = sum(weight.numel() for weight in parameters)
-        shape = -(-self._size // SKETCH_SIZE), SKETCH_SIZE
-        bits = np.random.default_rng(seed).integers(2, size=shape, dtype=np.int8)
-        self._signs = torch.from_numpy(2 * bits - 1).to(parameters[0].device)
-        self._flat = torch.zeros(shape, device=parameters[0].device)
-
-    def of_gradient(self, value: torch.Tensor) -> NDArray[np.float32]:
-        gradients = torch.autograd.grad(
-            value, self._parameters, retain_graph=True, materialize_grads=True
-        )
-        flat = [gradient.reshape(-1).float() for gradient in gradients]
-        torch.cat(flat, out=self._flat.view(-1)[: self._size])
-        return self._flat.mul_(self._signs).sum(0).cpu().numpy()
-
-
 def _total_variance(gradients: Floats) -> Estimate:
     count = len(gradients)
     squares = np.square(gradients - gradients.mean(axis=0), dtype=np.float64).sum(axis=1)
-    return Estimate.from_samples(squares * count / (count - 1), quantity="nonnegative")
+    terms = squares * count / (count - 1)
+    estimate = Estimate.from_samples(terms, quantity="nonnegative")
+    if not terms.any():
+        return estimate
+    estimate, doubt = (
+        allow_for_unseen_terms(estimate, terms),
+        replicate_doubt(terms, "Raise samples."),
+    )
+    return estimate if doubt is None else estimate.unreliable(*doubt)

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rareevent import lm
-from rareevent.lm.training import gradient_noise
+from rareevent.lm.training.sketch import Sketch
 from tests.lm.tiny_models import tiny_checkpoint, tiny_model
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))
@@ -164,7 +164,7 @@ def test_a_baseline_lowers_the_variance():
 def test_the_sketch_keeps_lengths():
     weight = torch.zeros(300_000, requires_grad=True)
     direction = torch.linspace(0, 1, len(weight))
-    sketch = gradient_noise._Sketch([weight], 0)
+    sketch = Sketch([weight], 0)
     for _ in range(2):
         length = np.linalg.norm(sketch.of_gradient(weight @ direction))
         assert length == pytest.approx(direction.norm().item(), rel=0.04)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from rareevent.arrays import Bools, Floats
-from rareevent.lm.events.watermarks.scheme import GREEN, GREEN_STOP, RED_STOP
+from rareevent.lm.events.watermarks.green_lists import GREEN, GREEN_STOP, RED_STOP
 
 _PRIOR_WEIGHTS = 2.0 ** np.arange(3, 13, 0.5)
 _EDGE = 1e-6  # keeps fitted rates off 0 and 1, where the guide would rule out possible paths

@@ -12,6 +12,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.decoding import Step
 from rareevent.lm.engine.model import Model, check_model
+from rareevent.lm.engine.pinning import pin
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.engine.prompts import Prompts
 from rareevent.lm.events.watermarks.score import WatermarkScore, check_score, green_masses
@@ -23,7 +24,8 @@ from rareevent.stats.control_variates import assign_folds
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.provenance import Provenance
 from rareevent.stats.result import Result
-from rareevent.stats.status import Status
+from rareevent.stats.trust import weight_doubt
+from rareevent.stats.weights import LogWeights
 
 _FOLDS = 10
 _PATHS_KEPT = 60
@@ -74,6 +76,7 @@ def watermark_grid(
     samples: int = 1000,
     strict: bool = False,
     coefficient: float | None = None,
+    batch_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -88,7 +91,7 @@ def watermark_grid(
     in ``expectation``.
     """
     check_model("the model", model)
-    check_score(score)
+    check_score(score, model)
     lengths = tuple(as_count("each length", length) for length in np.atleast_1d(lengths).tolist())
     thresholds = tuple(as_number("each threshold", z) for z in np.atleast_1d(thresholds).tolist())
     if not lengths:
@@ -104,6 +107,7 @@ def watermark_grid(
         total=samples * len(start) * (longest - 1),
         unit="tokens",
     ) as run:
+        pin(start, run, batch_size)
         terms = collect_terms(start, [_Marks(score, longest)], longest, samples, run)
     cuts = [_Cut(terms, score, length, coefficient) for length in lengths]
     scored = np.maximum(np.arange(longest + 1) - score.skip_first, 0)
@@ -222,11 +226,11 @@ def _checked(estimate: Expectation, hits: Bools, origins: Ints) -> Expectation:
         for prompt, part in enumerate(estimate.per_prompt)
     )
     estimate = dataclasses.replace(estimate, per_prompt=tuple(each))
-    if min(hits.sum(), (~hits).sum()) >= _FEWEST_OUTCOMES:
-        return estimate
-    return estimate.unreliable(
-        Status.TOO_FEW_SAMPLES,
+    remedy = (
         f"{hits.sum():,} of {len(hits):,} completions were detected; use more samples, or "
-        "lm.probability, whose draws are guided.",
-        log_bounds=Estimate.from_hits(hits.sum(), len(hits)).log_confidence_interval(),
+        "lm.probability, whose draws are guided."
     )
+    rarer = LogWeights(np.where(hits == (hits.mean() < 0.5), 0.0, -np.inf))
+    doubt = weight_doubt(rarer, remedy, fewest=_FEWEST_OUTCOMES, ample=_FEWEST_OUTCOMES)
+    bounds = Estimate.from_hits(hits.sum(), len(hits)).log_confidence_interval()
+    return estimate if doubt is None else estimate.unreliable(*doubt, log_bounds=bounds)

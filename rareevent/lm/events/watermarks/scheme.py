@@ -1,21 +1,17 @@
-"""Green lists, and the bias that favours them."""
+"""The bias that favours green tokens."""
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from rareevent.arguments import as_count, as_fraction, as_number
+from rareevent.arguments import as_count, as_fraction, as_number, check_choice
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.engine.token_classes import TokenClasses
-from rareevent.lm.events.watermarks.shuffling import permutation_head
-
-RED, GREEN, RED_STOP, GREEN_STOP = range(4)
+from rareevent.lm.events.watermarks.green_lists import Recipe, colours, green_lists
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +44,8 @@ class Watermark:
             )
         if self.vocabulary_size is not None:
             as_count("vocabulary_size", self.vocabulary_size)
+        if self.device is not None:
+            check_choice("the device's type", str(self.device).split(":")[0], ("cpu", "cuda"))
 
     @property
     def class_bias(self) -> Floats:
@@ -56,47 +54,26 @@ class Watermark:
     def classes(self, prefixes: Prefixes) -> TokenClasses:
         """For each row, whether a next token is red or green, and whether it is a stop token."""
         stops = tuple(prefixes.model.stop_tokens.tolist())
-        return _classes(self._lists(prefixes.model), stops, tuple(prefixes.last_tokens.tolist()))
+        return colours(self._recipe(prefixes.model), stops, tuple(prefixes.last_tokens.tolist()))
 
     def is_green(self, model: Model, previous: Ints, tokens: Ints) -> Bools:
         """Whether each token is on the green list of the token before it."""
-        lists = self._lists(model)
-        pairs = zip(np.ravel(previous).tolist(), np.ravel(tokens).tolist(), strict=True)
-        bits = [_bits(lists, before)[token >> 3] >> (token & 7) & 1 for before, token in pairs]
-        return np.array(bits, dtype=bool).reshape(np.shape(tokens))
+        lists = green_lists(self._recipe(model))
+        return lists.contain(np.ravel(previous), np.ravel(tokens)).reshape(np.shape(tokens))
 
-    def _lists(self, model: Model) -> "_Lists":
-        shuffled = int(self.vocabulary_size or model.vocab_size)
+    def shuffle(self, model: Model) -> tuple[int, str]:
+        """How many tokens are shuffled for this model, and on what kind of device."""
+        kind = torch.device(self.device or model.home).type
+        return int(self.vocabulary_size or model.vocab_size), kind
+
+    def _recipe(self, model: Model) -> Recipe:
+        shuffled, kind = self.shuffle(model)
         if shuffled > model.vocab_size:
             raise ValueError(
                 f"vocabulary_size={shuffled:,} is more than the model's {model.vocab_size:,} logits"
             )
-        device = torch.device(self.device or model.device)
+        if kind == "cuda" and not torch.cuda.is_available():
+            raise ValueError("this watermark's lists are shuffled on CUDA, and no GPU is here")
+        place = model.device if kind == model.device.type else torch.device(kind)
         green = int(shuffled * self.green_share)
-        return _Lists(int(self.key), green, shuffled, model.vocab_size, device)
-
-
-class _Lists(NamedTuple):
-    key: int
-    green: int
-    shuffled: int
-    logits: int
-    device: torch.device
-
-
-@lru_cache(maxsize=2**14)
-def _bits(lists: _Lists, previous: int) -> bytes:
-    """One green list, at a bit for each token."""
-    seed = lists.key * previous % (2**64 - 1)
-    mask = np.zeros(lists.logits, dtype=bool)
-    mask[permutation_head(lists.shuffled, lists.green, seed, lists.device)] = True
-    return np.packbits(mask, bitorder="little").tobytes()
-
-
-@lru_cache(maxsize=1)  # the law and the observable ask for the same step's classes
-def _classes(lists: _Lists, stops: tuple[int, ...], previous: tuple[int, ...]) -> TokenClasses:
-    distinct, rows = np.unique(previous, return_inverse=True)
-    packed = np.frombuffer(b"".join(_bits(lists, token) for token in distinct.tolist()), np.uint8)
-    table = np.unpackbits(packed.reshape(len(distinct), -1), 1, lists.logits, "little")
-    table[:, list(stops)] += RED_STOP
-    return TokenClasses(table, 4).choose(rows)
+        return Recipe(int(self.key), green, shuffled, model.vocab_size, place, model.device)

@@ -10,10 +10,28 @@ from numpy.typing import ArrayLike
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.decoding import Step
+from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.network import PAD
 from rareevent.lm.engine.prefixes import Prefixes
-from rareevent.lm.events.watermarks.scheme import GREEN, GREEN_STOP, Watermark
+from rareevent.lm.engine.stop_strings import ends_stop_string
+from rareevent.lm.engine.token_classes import TokenClasses
+from rareevent.lm.events.watermarks.green_lists import GREEN, GREEN_STOP
+from rareevent.lm.events.watermarks.guided_draws import (
+    FEWEST_SAMPLES,
+    PILOT_SHARE,
+    Detection,
+    Guide,
+    charge,
+    work,
+)
+from rareevent.lm.events.watermarks.scheme import Watermark
 from rareevent.lm.observables.base import Observable, Tracker
+from rareevent.lm.observables.routes import Event, Route, Tail
+from rareevent.runtime.run import Run
+
+_TRIAL_SAMPLES = 48
+# Nearer than this to 0 or 1, loops rather than ordinary text decide detection.
+_ORDINARY_DETECTION = 3e-3
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,7 @@ class WatermarkScore(Observable):
     _: dataclasses.KW_ONLY
     skip_first: bool = False
     ignore_repeats: bool = False
+    length_power = 0.5
 
     def __post_init__(self) -> None:
         if not isinstance(self.watermark, Watermark):
@@ -53,14 +72,47 @@ class WatermarkScore(Observable):
         z = self.z(green, scored)
         return z > threshold if strict else z >= threshold
 
+    def detection(self, tail: Tail, max_tokens: int) -> Detection:
+        counts = np.arange(max_tokens + 2)
+        scored = np.maximum(counts[:-1, None] - self.skip_first, 0)
+        relation = (">" if tail.sign > 0 else "<") + ("" if tail.strict else "=")
+        return Detection(
+            watermark=self.watermark,
+            skip_first=self.skip_first,
+            outcomes=tail(self.z(counts, scored)).astype(np.float64),
+            name=f"P(z {relation} {tail.threshold:g})",
+        )
+
+    def route(self, event: Event, run: Run) -> tuple[Route | None, int]:
+        """Guided draws, unless a short trial of them puts the event far out in a tail."""
+        start, length = event.start, event.max_tokens
+        check_score(self, start.model)
+        if self.ignore_repeats or event.budget <= 4 * (FEWEST_SAMPLES + _TRIAL_SAMPLES) * length:
+            return None, 0
+        detection = self.detection(event.tail, length)
+        pilot = detection.pilot(start, FEWEST_SAMPLES * length, run)
+        trial = Guide.fit(detection, pilot, start).estimate(start, _TRIAL_SAMPLES * length, run)
+        route = None
+        if min(trial.value, 1 - trial.value) > _ORDINARY_DETECTION:
+            pilot += detection.pilot(start, PILOT_SHARE * event.budget - charge(pilot), run)
+            route = Route(Guide.fit(detection, pilot, start).estimate, FEWEST_SAMPLES * length)
+        return route, int(trial.work) + work(pilot)
+
+    def token_classes(self, prefixes: Prefixes) -> TokenClasses:
+        check_score(self, prefixes.model)
+        return self.watermark.classes(prefixes)
+
     def marks(self, batch: Completions | Prefixes) -> tuple[Bools, Bools]:
         """For each token, whether it is green, and whether it is scored: ``(rows, width)``."""
+        check_score(self, batch.model)
         tokens, green = batch.tokens, np.zeros(batch.tokens.shape, dtype=bool)
         prompt_ends = np.array([ids[-1] if len(ids) else 0 for ids in batch.prompt_ids])
         previous = np.column_stack([prompt_ends[batch.origins], tokens])[:, :-1]
         scored = tokens != PAD
         green[scored] = self.watermark.is_green(batch.model, previous[scored], tokens[scored])
         scored[:, : int(self.skip_first)] = False
+        forced = ends_stop_string(batch, batch.lengths - 1)
+        scored[forced, batch.lengths[forced] - 1] = False
         if self.ignore_repeats:
             rows, positions = np.nonzero(scored)
             pairs = np.column_stack([rows, previous[scored], tokens[scored]])
@@ -78,12 +130,22 @@ class WatermarkScore(Observable):
         return self.z(*self.tally(completions))
 
     def tracker(self, prefixes: Prefixes, max_tokens: int) -> Tracker:
+        check_score(self, prefixes.model)
         return _GreenCount(self, len(prefixes), max_tokens)
 
 
-def check_score(score: Any) -> None:
+def check_score(score: Any, model: Model) -> None:
+    """Refuse a detector that has the key of the model's watermark, but other lists."""
     if not isinstance(score, WatermarkScore):
         raise TypeError(f"expected an lm.WatermarkScore(watermark), got {type(score).__name__}")
+    own, sought = model.law.bias, score.watermark
+    if isinstance(own, Watermark) and own.key == sought.key:
+        writes, reads = own.shuffle(model), sought.shuffle(model)
+        if writes != reads:
+            raise ValueError(
+                f"the model's watermark has vocabulary_size and device {writes}, and the "
+                f"detector's {reads}, so their green lists are unrelated; give both one Watermark"
+            )
 
 
 def green_masses(watermark: Watermark, step: Step) -> Floats:

@@ -11,22 +11,29 @@ from rareevent.compiled import cached_njit
 _WORDS, _STRIDE = 624, 397  # of the Mersenne Twister
 
 
-def permutation_head(size: int, count: int, seed: int, device: torch.device) -> Ints:
-    """The first ``count`` entries of ``torch.randperm(size)`` under ``seed``."""
+def packed_heads(
+    size: int, count: int, seeds: list[int], width: int, device: torch.device
+) -> torch.Tensor:
+    """For each seed, the first ``count`` entries of ``torch.randperm(size)`` as bits in bytes."""
     if device.type == "cpu" and _matches_torch(size):
-        return _first_swaps(size, count, seed % 2**32)
-    return _from_torch(size, count, seed, device)
+        masks = np.zeros((len(seeds), 8 * width), dtype=bool)
+        for mask, seed in zip(masks, seeds, strict=True):
+            mask[_first_swaps(size, count, seed % 2**32)] = True
+        return torch.from_numpy(np.packbits(masks, 1, "little"))
+    heads = torch.stack([_from_torch(size, seed, device)[:count] for seed in seeds])
+    bits = heads.new_zeros(len(seeds), 8 * width, dtype=torch.uint8).scatter_(1, heads, 1)
+    places = torch.arange(8, dtype=torch.uint8, device=device)
+    return (bits.unflatten(1, (width, 8)) << places).sum(2, dtype=torch.uint8)
 
 
-def _from_torch(size: int, count: int, seed: int, device: torch.device) -> Ints:
-    generator = torch.Generator(device).manual_seed(seed)
-    return torch.randperm(size, generator=generator, device=device)[:count].cpu().numpy()
+def _from_torch(size: int, seed: int, device: torch.device) -> torch.Tensor:
+    return torch.randperm(size, generator=torch.Generator(device).manual_seed(seed), device=device)
 
 
 @cache
 def _matches_torch(size: int) -> bool:
     """torch does not promise its algorithm, and a wrong list would be a silent error."""
-    expected = _from_torch(size, size, 2**40 + 7, torch.device("cpu"))
+    expected = _from_torch(size, 2**40 + 7, torch.device("cpu")).numpy()
     return np.array_equal(_first_swaps(size, size, 7), expected)
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import rareevent
 from rareevent import lm
-from rareevent.lm.events.watermarks import detection
+from rareevent.lm.events.watermarks import guided_draws
 from tests.lm.tiny_models import exact_values, tiny_model
 
 WATERMARK = lm.Watermark(green_share=0.4, bias=1.0)
@@ -70,6 +70,34 @@ def test_guided_detection_with_stop_tokens(threshold, options, skip_first):
     assert estimate.work <= 3000
 
 
+def test_the_stop_token_that_a_stop_string_forces_is_not_scored():
+    model = tiny_model().with_law(bias=WATERMARK, stop_strings="set")
+    completions, probabilities = lm.enumerate_completions(model, "sun", 4)
+    forced = np.array([text.endswith("set") for text in completions.texts]) & completions.stopped
+    assert forced.any() and (SCORE.tally(completions)[1] == completions.lengths - forced).all()
+    z, options = SCORE.values(completions), {"max_tokens": 4, "rng": 0}
+    estimate = lm.detection_probability(model, "sun", SCORE, 1, budget=20_000, **options)
+    assert errors_from(estimate, probabilities @ (z >= 1)) < 4
+    assert errors_from(lm.expectation(model, "sun", SCORE, **options), probabilities @ z) < 4
+
+
+def test_probability_takes_the_guided_draws_for_ordinary_detection():
+    model = uneven_model()
+    estimate = lm.probability(model, "", SCORE, 3, max_tokens=24, budget=20_000, rng=0)
+    assert isinstance(estimate, lm.Expectation) and estimate.work <= 20_000
+    assert errors_from(estimate, exact_detection(model, 24, 3)) < 4
+
+
+@pytest.mark.parametrize("options", [{"vocabulary_size": 19}, {"device": "cuda"}])
+def test_a_detector_with_other_lists_than_the_models_is_refused(options):
+    model, score = uneven_model(), lm.WatermarkScore(lm.Watermark(green_share=0.4, **options))
+    for estimator, arguments in [(lm.expectation, ()), (lm.probability, (2,))]:
+        with pytest.raises(ValueError, match="green lists are unrelated"):
+            estimator(model, "", score, *arguments, max_tokens=4)
+    same = lm.Watermark(green_share=0.4, vocabulary_size=20, device="cpu")
+    assert lm.expectation(model, "", lm.WatermarkScore(same), max_tokens=4, rng=0).value > 0
+
+
 def coverage(threshold, runs):
     model = uneven_model()
     truth = exact_detection(model, 24, threshold)
@@ -89,8 +117,8 @@ def test_guided_intervals_cover(threshold):
 
 
 def test_a_guide_with_slightly_wrong_weights_is_caught(monkeypatch):
-    normalised = detection._normalised
-    monkeypatch.setattr(detection, "_normalised", lambda *pair: 1.1 * normalised(*pair))
+    normalised = guided_draws._normalised
+    monkeypatch.setattr(guided_draws, "_normalised", lambda *pair: 1.1 * normalised(*pair))
     assert coverage(5.0, 5) < 3
 
 

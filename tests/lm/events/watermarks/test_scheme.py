@@ -10,7 +10,7 @@ from transformers import GPT2Config, WatermarkDetector, WatermarkingConfig, Wate
 from rareevent import lm
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.network import padded
-from rareevent.lm.events.watermarks import shuffling
+from rareevent.lm.events.watermarks import green_lists, shuffling
 
 SIZE = 1000
 
@@ -24,6 +24,16 @@ def test_the_short_shuffle_is_the_head_of_torchs(size, count):
     seed = 15485863 * 49_999
     expected = torch.randperm(size, generator=torch.Generator().manual_seed(seed))[:count]
     assert shuffling._first_swaps(size, count, seed % 2**32).tolist() == expected.tolist()
+
+
+def test_lists_are_the_same_from_torch_and_after_they_were_dropped(monkeypatch):
+    previous, tokens = np.random.default_rng(0).integers(SIZE, size=(2, 200))
+    expected = lm.Watermark().is_green(flat_model(), previous, tokens)
+    monkeypatch.setattr(shuffling, "_matches_torch", lambda _: False)
+    monkeypatch.setattr(green_lists, "MOST_BYTES", 30 * SIZE // 8)
+    green_lists.green_lists.cache_clear()
+    assert (lm.Watermark().is_green(flat_model(), previous, tokens) == expected).all()
+    green_lists.green_lists.cache_clear()
 
 
 @pytest.mark.parametrize(("share", "key"), [(0.25, 15485863), (0.3333, 2**61 + 1)])
