@@ -77,7 +77,7 @@ def report(
     route: type[Sum], start: Prefixes, target: int, options: argparse.Namespace, seed: list[int]
 ) -> None:
     rng, sums, work = np.random.default_rng(seed), [], 0
-    rows = start.model.batch_size(start.prompt_work + options.max_tokens)
+    rows = start.batch_size
     for _ in range(max(options.samples // rows, 1)):
         sums.append(route(target, rows))
         work += decode(start.repeat(rows), options.max_tokens, rng, sums[-1:]).work

@@ -14,9 +14,9 @@ from rareevent import lm
 from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.decoding import decode
 from rareevent.lm.engine.prefixes import Prefixes
-from rareevent.lm.events.patterns.count import EachCount, Spellings
+from rareevent.lm.events.patterns.observables import EachCount, Spellings
 from rareevent.lm.events.patterns.text import word_runs
-from rareevent.lm.events.patterns.token_index import token_index
+from rareevent.lm.events.patterns.token_trie import token_trie
 from rareevent.lm.means.terms import collect_terms
 from rareevent.runtime.run import Run, RunOptions
 
@@ -107,11 +107,11 @@ def main() -> None:
     options = parser.parse_args()
     model, rng = lm.load(options.model), np.random.default_rng(options.seed)
     start = model.start(options.prompt, options.max_tokens)
-    size = model.batch_size(start.prompt_work + options.max_tokens)
+    size = start.batch_size
     sizes = np.diff([*range(0, options.samples, size), options.samples])
     tokens = np.vstack([decode(start.repeat(n), options.max_tokens, rng).tokens for n in sizes])
     ngrams = ngrams_of(options.text.read_text() if options.text else TEXT)
-    lengths = np.array([len(token_index(model).usual_spelling(ngram)) for ngram in ngrams])
+    lengths = np.array([len(token_trie(model).usual_spelling(ngram)) for ngram in ngrams])
     if options.single:
         chosen = rng.choice(np.flatnonzero(lengths >= 3), options.single, replace=False)
         one_at_a_time(start, tokens, [ngrams[index] for index in chosen], options.seed)

@@ -11,7 +11,6 @@ import numpy as np
 
 from lm.tail_events import MAX_TOKENS, MODEL, PHRASE_HITS, PROMPT, SAMPLES
 from rareevent import lm
-from rareevent.lm.events.patterns.mention import phrase_probability
 
 RARE = "quantum mechanics is"
 
@@ -26,10 +25,11 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     for number, phrase in enumerate([*PHRASE_HITS, RARE]):
         runs = [
-            phrase_probability(
+            lm.probability(
                 model,
                 PROMPT,
                 lm.Count(phrase),
+                1,
                 max_tokens=MAX_TOKENS,
                 budget=options.budget,
                 rng=1000 * number + seed,

@@ -5,8 +5,6 @@ from functools import partial
 from typing import Any
 
 from rareevent.lm.events.guided.problem import TextProblem
-from rareevent.lm.events.patterns import mention
-from rareevent.lm.events.patterns.count import Count
 from rareevent.lm.events.watermarks.detection import detection_probability
 from rareevent.lm.events.watermarks.score import WatermarkScore
 from rareevent.lm.observables.base import Observable
@@ -18,9 +16,6 @@ def unrouted(problem: TextProblem, prompt: Any, tail: Tail, budget: int, options
     if type(score).route is not Observable.route or len(problem.start) > 1:
         return None
     options = options._asdict() | {"max_tokens": problem.max_tokens}
-    if isinstance(score, Count) and not lower and mention.suits_lookahead(score, tail.threshold):
-        options |= {"at_least": tail.threshold, "budget": budget}
-        return mention.phrase_probability(model, prompt, score, **options)
     trial = problem.start.prompt_work + 64 * problem.max_tokens
     if isinstance(score, WatermarkScore) and not score.ignore_repeats and budget > 4 * trial:
         detect = partial(detection_probability, model, prompt, score, tail.threshold)

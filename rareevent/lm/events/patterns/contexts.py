@@ -6,17 +6,18 @@ from rareevent.arrays import Ints
 from rareevent.lm.engine.decoding import Hook, Step
 from rareevent.lm.engine.model import Model
 from rareevent.lm.events.patterns.search import Search
-from rareevent.lm.events.patterns.token_index import token_index
+from rareevent.lm.events.patterns.token_trie import token_trie
 
 _MEMORY = 0.8  # of the running mean, for each token
 _BOLDNESS = 0.6  # the power of the promise by which a row is split
 _MOST_COPIES = 16  # of one row at one step
-_MOST_PHRASES = 32  # of a list, whose promise is followed
+_MOST_CUES = 32
+_MOST_TOKENS = 64  # of all cues, though each keeps two
 _LEAST_LOG_PROBABILITY = -40.0  # stands in for zero, which truncation gives
 
 
 class ContextSplitter(Hook):
-    """Runs a search, and clones the rows in which the phrase's own tokens have become likely.
+    """Clones the rows of a search in which the tokens of some words, the cues, have become likely.
 
     Most of a rare phrase's probability lies in a few contexts. Clones share their row's weight
     and no row is dropped, so the estimate stays unbiased and the first rows stay plain samples.
@@ -24,24 +25,17 @@ class ContextSplitter(Hook):
     """
 
     def __init__(
-        self,
-        search: Search,
-        model: Model,
-        phrases: tuple[str, ...],
-        max_tokens: int,
-        allowance: float,
+        self, search: Search, model: Model, cues: tuple[str, ...], allowance: float
     ) -> None:
-        self._search, self._max_tokens, self._allowance = search, max_tokens, allowance
+        self._search, self._allowance = search, allowance
         self.rows_read = 0
-        spellings = [
-            token_index(model).usual_spelling(phrase) for phrase in phrases[:_MOST_PHRASES]
-        ]
-        spellings = [tokens for tokens in spellings if tokens]
-        self._cues = np.array([token for tokens in spellings for token in tokens], np.int64)
-        lengths = np.array([len(tokens) for tokens in spellings], np.int64)
-        # (cues, phrases): the tokens of a phrase vary partly together, hence the square root.
+        spellings = map(token_trie(model).usual_spelling, cues[:_MOST_CUES])
+        kept = [tokens[: max(_MOST_TOKENS // len(cues), 2)] for tokens in spellings if tokens]
+        self._cues = np.array([token for tokens in kept for token in tokens], np.int64)
+        lengths = np.array([len(tokens) for tokens in kept], np.int64)
+        # (tokens, cues): the tokens of a cue vary partly together, hence the square root.
         self._pooling = np.repeat(np.diag(lengths**-0.5), lengths, axis=0)
-        self._promise = np.zeros((len(search.log_weights), len(spellings)))
+        self._promise = np.zeros((len(search.log_weights), len(kept)))
 
     def ancestors(self, step: Step) -> Ints | None:
         self.rows_read += len(step.rows) if step.position else 0
@@ -56,14 +50,10 @@ class ContextSplitter(Hook):
         merits = (merits / np.average(merits, axis=0, weights=weights)).mean(axis=1)
         extra = np.clip(weights * merits, 1, _MOST_COPIES).astype(np.int64) - 1
         best_first = np.argsort(-extra, kind="stable")
-        cost = self._max_tokens - 1 - step.position
+        cost = step.max_tokens - 1 - step.position
         clones = np.repeat(step.rows[best_first], extra[best_first])[: int(self._allowance / cost)]
         self._allowance -= cost * len(clones)
         return np.concatenate([np.arange(len(self._promise)), clones]) if len(clones) else None
 
     def select(self, ancestors: Ints) -> None:
         self._promise = self._promise[ancestors]
-        self._search.split(ancestors)
-
-    def observe(self, step: Step, tokens: Ints) -> None:
-        self._search.observe(step, tokens)

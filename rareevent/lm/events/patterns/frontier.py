@@ -1,126 +1,172 @@
 """Weighted branches that wait for the model, and the roulette that thins them without bias."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from rareevent.arrays import Floats, Ints
+from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.prefixes import Prefixes
-from rareevent.lm.events.patterns.automaton import State
+from rareevent.lm.events.patterns.token_automaton import Place, Text
 
-_MOST_NEW_BRANCHES = 100_000
+_MOST_NEW_CELLS = 4_000_000  # tokens of the rows that a frontier holds
+_CELLS_PER_BRANCH = 20
 # A light branch may be the one whose context suits the rest of the phrase.
 _TEMPERING = 0.8
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Weighted prefixes, each with the state of the search that it belongs to."""
+    """Weighted prefixes, each with the state of the lookahead that it belongs to."""
 
     prefixes: Prefixes
-    states: list[State]
-    owners: Ints  # the completion that the search branched from
-    starts: Ints  # the position at which it did
+    places: list[Place]
+    texts: list[Text]
+    seen: Bools  # (rows, columns): whether the text holds an occurrence
+    owners: Ints  # the completion that the lookahead branched from
     nodes: Ints
     log_weights: Floats
 
     @classmethod
-    def roots(
-        cls, prefixes: Prefixes, states: list[State], owners: Ints, log_weights: Floats
-    ) -> "Rows":
-        nodes = np.zeros(len(states), np.int64)
-        return cls(prefixes, states, owners, prefixes.lengths, nodes, log_weights)
+    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        return cls(
+            Prefixes.concatenate([part.prefixes for part in parts]),
+            [place for part in parts for place in part.places],
+            [text for part in parts for text in part.texts],
+            np.concatenate([part.seen for part in parts]),
+            np.concatenate([part.owners for part in parts]),
+            np.concatenate([part.nodes for part in parts]),
+            np.concatenate([part.log_weights for part in parts]),
+        )
 
     def __len__(self) -> int:
-        return len(self.states)
+        return len(self.places)
 
     def select(self, rows: Ints) -> "Rows":
-        states = [self.states[row] for row in rows.tolist()]
+        listed = rows.tolist()
         return Rows(
             self.prefixes.select(rows),
-            states,
+            [self.places[row] for row in listed],
+            [self.texts[row] for row in listed],
+            self.seen[rows],
             self.owners[rows],
-            self.starts[rows],
             self.nodes[rows],
             self.log_weights[rows],
         )
 
 
 class Branches(NamedTuple):
-    """Next tokens of some rows. ``labels`` holds what each leads to: a node, or a phrase."""
+    """Next tokens of some rows. ``labels`` holds what each leads to: a node, or a column."""
 
     rows: Ints
-    tokens: Ints
+    tokens: Ints  # negative for a class from which no token has been drawn yet
     labels: Ints
     log_weights: Floats
 
-    def select(self, kept: Ints) -> "Branches":
+    def select(self, kept: Ints | Bools) -> "Branches":
         return Branches(
             self.rows[kept], self.tokens[kept], self.labels[kept], self.log_weights[kept]
         )
 
 
-def join(parts: list[Branches]) -> Branches:
-    """The branches of all the parts, less those of no weight."""
+def join(parts: Sequence[Branches]) -> Branches:
     nothing = Branches._make([*np.empty((3, 0), np.int64), np.empty(0)])
-    branches = Branches(*map(np.concatenate, zip(nothing, *parts, strict=True)))
-    return branches.select(np.flatnonzero(branches.log_weights > -np.inf))
+    return Branches(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
+def log_sums(labels: Ints, logs: Floats, size: int) -> Floats:
+    """The log of the sum of ``exp(logs)`` at each label."""
+    tops = np.full(size, -np.inf)
+    np.maximum.at(tops, labels, logs)
+    with np.errstate(divide="ignore"):
+        return tops + np.log(np.bincount(labels, np.exp(logs - tops[labels]), size))
+
+
+Visits = Callable[["Traffic"], Floats | float]  # how many branches should pass each label
+
+
+@dataclass(frozen=True)
 class Traffic:
-    """The weight that has arrived at each label, and the effective number of its bearers."""
+    """What has arrived at each label: its weight, its merit by prompt, and its shortest row."""
 
-    def __init__(self, labels: int, prompts: int = 1) -> None:
-        self.log_totals, self._log_squares = np.full((2, labels), -np.inf)
-        self._log_merits = np.full((labels, prompts), -np.inf)
+    log_totals: Floats
+    log_squares: Floats
+    log_merits: Floats  # (labels, prompts)
+    shortest: Floats
 
-    def add(self, branches: Branches) -> None:
-        np.logaddexp.at(self.log_totals, branches.labels, branches.log_weights)
-        np.logaddexp.at(self._log_squares, branches.labels, 2 * branches.log_weights)
+    @classmethod
+    def none(cls, prefixes: Prefixes) -> "Traffic":
+        return cls(np.empty(0), np.empty(0), np.empty((0, len(prefixes.prompt_ids))), np.empty(0))
 
     @property
     def effective_sizes(self) -> Floats:
-        return np.exp(2 * self.log_totals - np.nan_to_num(self._log_squares, neginf=0.0))
+        return np.exp(2 * self.log_totals - np.nan_to_num(self.log_squares, neginf=0.0))
 
-    def shares(self, branches: Branches) -> Floats:
-        """Each branch's part in what has arrived at its label."""
-        return np.exp(branches.log_weights - self.log_totals[branches.labels])
+    def admit(
+        self, branches: Branches, parents: Prefixes, visits: Visits
+    ) -> tuple["Traffic", Floats]:
+        """The traffic with these branches, and the copies of each that should go on.
 
-    def admit(self, branches: Branches, origins: Ints, visits: "Visits") -> Floats:
-        """Add the branches, and give each a chance of survival that grows with its weight.
-
-        Each prompt has its own estimate, so gets its share of the visits however light it is.
+        Those grow with its weight. Each prompt has its own estimate, so gets its share of the
+        visits however light it is. And only short rows may have room for all of an occurrence, so
+        the heaviest of the shortest that a label has seen is favoured too.
         """
-        self.add(branches)
         labels, merits = branches.labels, _TEMPERING * branches.log_weights
-        np.logaddexp.at(self._log_merits, (labels, origins), merits)
-        pooled = np.logaddexp.reduce(self._log_merits, axis=1)[labels]
-        own = self._log_merits[labels, origins] + np.log(self._log_merits.shape[1])
-        per_label = np.broadcast_to(visits(self), self.log_totals.shape)
-        return np.minimum(np.exp(merits - np.minimum(pooled, own)) * per_label[labels], 1.0)
+        origins, lengths = parents.origins[branches.rows], parents.lengths[branches.rows]
+        old, prompts = self.log_merits.shape
+        size = max(old, labels.max(initial=-1) + 1)
+        before = np.append(self.shortest, np.full(size - old, np.inf))
+        shortest = before.copy()
+        np.minimum.at(shortest, labels, lengths.astype(np.float64))
+
+        def added(sums: Floats, places: Ints, logs: Floats, width: int = 1) -> Floats:
+            new = log_sums(places, logs, size * width)
+            new[: sums.size] = np.logaddexp(new[: sums.size], sums.ravel())
+            return new
+
+        traffic = Traffic(
+            added(self.log_totals, labels, branches.log_weights),
+            added(self.log_squares, labels, 2 * branches.log_weights),
+            added(self.log_merits, labels * prompts + origins, merits, prompts).reshape(
+                -1, prompts
+            ),
+            shortest,
+        )
+        pooled = np.logaddexp.reduce(traffic.log_merits, axis=1)[labels]
+        own = traffic.log_merits[labels, origins] + np.log(prompts)
+        wanted = np.broadcast_to(visits(traffic), size)[labels]
+        copies = np.exp(merits - np.minimum(pooled, own)) * wanted
+        leading = np.flatnonzero((lengths == shortest[labels]) & (lengths < before[labels]))
+        leading = leading[np.argsort(-merits[leading], kind="stable")]
+        leading = leading[np.unique(labels[leading], return_index=True)[1]]
+        copies[leading] = np.maximum(copies[leading], np.minimum(wanted[leading], 1.0))
+        return traffic, copies
 
 
-Visits = Callable[[Traffic], Floats | float]  # how many branches should pass each label
-
-
-def roulette(
-    branches: Branches, chances: Floats, rng: np.random.Generator, limit: float = np.inf
-) -> Branches:
-    """Keep each branch with its chance, and divide its weight by that; at most ``limit`` stay.
+def resample(branches: Branches, copies: Floats, rng: np.random.Generator) -> Branches:
+    """Each branch as often as ``copies`` says on average, with its weight divided by that.
 
     One systematic draw serves all, so each label keeps close to its expected number.
     """
-    total = float(chances.sum())
-    if total > limit - 0.5:
-        chances = chances * ((int(limit) - 1e-6) / max(total, int(limit)))
     order = np.argsort(branches.labels, kind="stable")
-    marks = np.floor(np.cumsum(chances[order]) + rng.random())
-    kept = order[np.diff(marks, prepend=0.0) > 0]
+    marks = np.floor(np.cumsum(copies[order]) + rng.random()).astype(np.int64)
+    kept = np.repeat(order, np.diff(marks, prepend=0))
     survivors = branches.select(kept)
-    return survivors._replace(log_weights=survivors.log_weights - np.log(chances[kept]))
+    return survivors._replace(log_weights=survivors.log_weights - np.log(copies[kept]))
+
+
+def _chances(copies: Floats, limit: float) -> Floats:
+    """The copies, cut to 1, and scaled down if need be so that at most ``limit`` survive."""
+    most = int(min(limit, len(copies) + 1)) - 1e-6
+    if np.minimum(copies, 1.0).sum() <= most:
+        return np.minimum(copies, 1.0)
+    falling = -np.sort(-copies)
+    # With the k largest certain, this factor spreads what is left over the others.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        factors = (most - np.arange(len(copies))) / np.cumsum(falling[::-1])[::-1]
+        return np.minimum(copies * factors[np.argmax(factors * falling < 1)], 1.0)
 
 
 class Frontier:
@@ -129,68 +175,54 @@ class Frontier:
     def __init__(self) -> None:
         self._parents: list[Rows] = []
         self._parts: list[Branches] = []
-        self._rows = self._compact_size = self.size = 0
+        self._rows = self._new_cells = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
 
     def add(self, rows: Rows, branches: Branches) -> None:
         if len(branches.rows):
-            self._parts.append(branches._replace(rows=branches.rows + self._rows))
-            self._parents.append(rows)
-            self._rows += len(rows)
-            self.size += len(branches.rows)
+            used, places = np.unique(branches.rows, return_inverse=True)
+            self._parts.append(branches._replace(rows=places + self._rows))
+            self._parents.append(rows.select(used))
+            self._rows += len(used)
+            self._new_cells += len(used) * rows.prefixes.tokens.shape[1]
+            self._new_cells += _CELLS_PER_BRANCH * len(places)
 
-    @property
-    def branches(self) -> Branches:
-        return join(self._parts)
+    def gathered(self) -> tuple[Rows, Branches]:
+        if len(self._parts) > 1:
+            self._parents, self._parts = [Rows.concatenate(self._parents)], [join(self._parts)]
+        return self._parents[0], self._parts[0]
 
-    def compact(self, labels: int, visits: Visits, rng: np.random.Generator) -> None:
-        """Once many branches have come, thin them to a few times what will be visited."""
-        if self.size > self._compact_size + _MOST_NEW_BRANCHES:
-            traffic = self.new_traffic(labels)
-            self._parts = [self.thin(self.branches, traffic, lambda seen: 4 * visits(seen), rng)]
-            self.size = self._compact_size = len(self._parts[0].rows)
-
-    def new_traffic(self, labels: int) -> Traffic:
-        return Traffic(labels, len(self._parents[0].prefixes.prompt_ids) if self._parents else 1)
-
-    def thin(
-        self,
-        branches: Branches,
-        traffic: Traffic,
-        visits: Visits,
-        rng: np.random.Generator,
-        limit: float = np.inf,
-    ) -> Branches:
-        """The survivors among some of the frontier's branches."""
-        origins = np.concatenate([rows.prefixes.origins for rows in self._parents])[branches.rows]
-        return roulette(branches, traffic.admit(branches, origins, visits), rng, limit)
-
-    def owners(self, branches: Branches) -> Ints:
-        return np.concatenate([rows.owners for rows in self._parents])[branches.rows]
-
-    def grow(self, survivors: Branches) -> Rows:
-        """The rows that ``survivors`` lead to. Each still has the state before its token."""
-        parents = Rows(
-            Prefixes.concatenate([rows.prefixes for rows in self._parents]),
-            [state for rows in self._parents for state in rows.states],
-            np.concatenate([rows.owners for rows in self._parents]),
-            np.concatenate([rows.starts for rows in self._parents]),
-            np.concatenate([rows.nodes for rows in self._parents]),
-            np.concatenate([rows.log_weights for rows in self._parents]),
-        ).select(survivors.rows)
-        return Rows(
-            parents.prefixes.extend(survivors.tokens),
-            parents.states,
-            parents.owners,
-            parents.starts,
-            survivors.labels,
-            survivors.log_weights,
-        )
+    def compacted(self, visits: Visits, rng: np.random.Generator) -> "Frontier":
+        """Once many branches have come, a few times what will be visited."""
+        if self._new_cells < _MOST_NEW_CELLS:
+            return self
+        (parents, branches), smaller = self.gathered(), Frontier()
+        traffic = Traffic.none(parents.prefixes)
+        _, copies = traffic.admit(branches, parents.prefixes, lambda seen: 4 * visits(seen))
+        smaller.add(parents, resample(branches, np.minimum(copies, 1.0), rng))
+        smaller._new_cells = 0
+        return smaller
 
 
-def read_in_chunks(rows: Rows, max_tokens: int) -> Iterator[tuple[Rows, NextTokens]]:
+def roulette(
+    parents: Rows, branches: Branches, copies: Floats, rng: np.random.Generator, limit: float
+) -> Rows:
+    """The rows that at most ``limit`` survivors lead to, with the states before their tokens."""
+    survivors = resample(branches, _chances(copies, limit), rng)
+    rows = parents.select(survivors.rows)
+    return replace(
+        rows,
+        prefixes=rows.prefixes.extend(survivors.tokens),
+        nodes=survivors.labels,
+        log_weights=survivors.log_weights,
+    )
+
+
+def read_in_chunks(rows: Rows) -> Iterator[tuple[Rows, NextTokens]]:
     """The rows, a batch at a time, with their next-token distributions."""
-    prefixes = rows.prefixes
-    size = prefixes.model.batch_size(max(map(len, prefixes.prompt_ids)) + max_tokens)
+    size = rows.prefixes.batch_size
     for first in range(0, len(rows), size):
         chunk = rows.select(np.arange(first, min(first + size, len(rows))))
         next_tokens = chunk.prefixes.next_tokens()

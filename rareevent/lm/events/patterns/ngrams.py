@@ -10,9 +10,10 @@ from rareevent.arguments import as_count
 from rareevent.arrays import Floats
 from rareevent.lm.engine.completions import Completions
 from rareevent.lm.engine.model import Model, check_model
+from rareevent.lm.engine.pinning import pin
 from rareevent.lm.engine.prompts import Prompts
-from rareevent.lm.events.patterns.count import EachCount, Spellings
-from rareevent.lm.events.patterns.text import ngram_slots, word_runs
+from rareevent.lm.events.patterns.observables import EachCount, Spellings
+from rareevent.lm.events.patterns.text import fold, ngram_slots, word_runs
 from rareevent.lm.means.result import Expectation, Expectations, summarise
 from rareevent.lm.means.terms import Terms, collect_terms
 from rareevent.lm.observables.base import Observable
@@ -48,6 +49,7 @@ def ngram_statistics(
     max_tokens: int,
     samples: int = 1000,
     lookahead: Spellings = "all",
+    batch_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -65,13 +67,15 @@ def ngram_statistics(
     each = EachCount(ngrams, lookahead=lookahead)
     orders = [_order(ngram) for ngram in each.phrases]
     slots = _Slots(sorted(set(orders)))
-    settings = {"model": model, "prompt": [ids.tolist() for ids in start.prompt_ids]}
+    prompts = [ids.tolist() for ids in start.prompt_ids]
+    settings = {"model": model, "prompt": prompts, "batch_size": batch_size}
     with Run(
         "lm.ngram_statistics",
         settings | {"observable": each, "max_tokens": max_tokens, "samples": samples},
         RunOptions(rng, n_jobs, progress, checkpoint),
         unit="tokens",
     ) as run:
+        pin(start, run, batch_size)
         terms = collect_terms(start, [each, slots], int(max_tokens), samples, run)
     counts = [summarise(terms, column, each, name=name) for column, name in enumerate(each.phrases)]
     frequencies = [
@@ -87,7 +91,7 @@ def ngram_statistics(
 
 
 def _order(ngram: str) -> int:
-    words = ngram.split(" ")
+    words = fold(ngram, ignore_case=False).split(" ")
     if word_runs(ngram) != [words]:
         raise ValueError(
             f"{ngram!r} is not words of letters joined by single spaces, so it has no frequency; "

@@ -1,13 +1,15 @@
-"""What counts as an occurrence of a phrase in a text."""
+"""Characters and words: which count as the same, and which join into one word."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
+MOST_CHARACTERS = 1_000_000  # of all the phrases of one observable
 
-from rareevent.arrays import Floats
+# What a character is to a word's edge. A neighbour spoils an edge of its own kind or a lower one.
+GAP, DIGIT, LETTER = range(3)
 
 _UNSPACED_SCRIPTS = re.compile(
     "["
@@ -17,6 +19,7 @@ _UNSPACED_SCRIPTS = re.compile(
     "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Han
     "]"
 )
+_VARIATION_SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _WORD_RUNS = re.compile(r"[^\W\d_]+(?: [^\W\d_]+)*")
 
 
@@ -25,74 +28,56 @@ def as_phrases(phrases: str | Iterable[str]) -> tuple[str, ...]:
     single = isinstance(phrases, str | bytes) or not isinstance(phrases, Iterable)
     listed: list[Any] = [phrases] if single else list(phrases)
     for phrase in listed:
+        if isinstance(phrase, re.Pattern):
+            raise TypeError("a phrase is plain text; give a regular expression to lm.Pattern")
         if not isinstance(phrase, str):
             raise TypeError(f"a phrase must be text, got {type(phrase).__name__}: {phrase!r}")
     if not listed or not all(listed):
         raise ValueError("give at least one phrase, each with at least one character")
+    if (length := sum(map(len, listed))) > MOST_CHARACTERS:
+        raise ValueError(
+            f"the phrases hold {length:,} characters, and the limit is {MOST_CHARACTERS:,}"
+        )
     ordered = sorted(listed) if isinstance(phrases, set | frozenset) else listed
     return tuple(dict.fromkeys(map(str, ordered)))
 
 
-def joins_words(character: str) -> bool:
-    """Whether a phrase that touches ``character`` is only part of a longer word."""
-    return character.isalpha() and not _UNSPACED_SCRIPTS.match(character)
+@lru_cache(maxsize=2**16)
+def word_kind(character: str) -> int:
+    """An accent or vowel sign is a letter. Scripts written without spaces have no word edges."""
+    if not character or _UNSPACED_SCRIPTS.match(character) or _VARIATION_SELECTORS.match(character):
+        return GAP
+    if character.isalpha() or unicodedata.category(character) in {"Mn", "Mc"}:
+        return LETTER
+    return DIGIT if character.isdecimal() else GAP
 
 
-def boundaries_needed(phrase: str, whole_words: bool) -> tuple[bool, bool]:
-    """Whether a letter before the phrase, and one after it, spoil an occurrence."""
-    return (
-        whole_words and not _UNSPACED_SCRIPTS.match(phrase[0]),
-        whole_words and not _UNSPACED_SCRIPTS.match(phrase[-1]),
-    )
+def spoils(edge: int, neighbour: int) -> bool:
+    """Whether a phrase with that kind of edge is only part of a word beside such a neighbour."""
+    return GAP < edge <= neighbour
 
 
-def count_phrase(text: str, phrase: str, whole_words: bool) -> int:
-    """The occurrences of ``phrase``, overlapping ones included."""
-    count, start = 0, text.find(phrase)
-    while start >= 0:
-        left, right = boundaries_needed(phrase, whole_words)
-        end = start + len(phrase)
-        before, after = text[max(start - 1, 0) : start], text[end : end + 1]
-        count += not (left and joins_words(before)) and not (right and joins_words(after))
-        start = text.find(phrase, start + 1)
-    return count
+@lru_cache(maxsize=2**16)
+def fold_character(character: str, ignore_case: bool = True) -> str:
+    """The one character that stands for all that count as the same."""
+    if unicodedata.category(character) == "Zs":
+        return " "
+    composed = unicodedata.normalize("NFC", character)
+    forms = (composed.casefold(), composed.lower()) if ignore_case else ()
+    return next(form for form in (*forms, composed, character) if len(form) == 1)
 
 
-def overlaps_itself(phrase: str, whole_words: bool) -> bool:
-    """Whether one occurrence can begin inside the characters of another."""
-    bounded = boundaries_needed(phrase, whole_words)[0]
-    return any(
-        phrase.startswith(phrase[offset:]) and not (bounded and joins_words(phrase[offset - 1]))
-        for offset in range(1, len(phrase))
-    )
-
-
-@dataclass(frozen=True)
-class PhraseSet:
-    """Phrases, each counted in a column of its own; with ``first_only``, whether any occurs."""
-
-    phrases: tuple[str, ...]
-    whole_words: bool
-    first_only: bool = False
-
-    @property
-    def columns(self) -> int:
-        return 1 if self.first_only else len(self.phrases)
-
-    def count(self, text: str, column: int) -> int:
-        if self.first_only:
-            return any(count_phrase(text, phrase, self.whole_words) for phrase in self.phrases)
-        return count_phrase(text, self.phrases[column], self.whole_words)
-
-    def counts(self, texts: Sequence[str]) -> Floats:
-        """``(texts, columns)``."""
-        table = [[self.count(text, column) for column in range(self.columns)] for text in texts]
-        return np.array(table, np.float64).reshape(len(texts), self.columns)
+def fold(text: str, ignore_case: bool) -> str:
+    """The text with composed accents and plain spaces, and perhaps in lower case."""
+    if text.isascii():
+        return text.lower() if ignore_case else text
+    composed = unicodedata.normalize("NFC", text)
+    return "".join(fold_character(character, ignore_case) for character in composed)
 
 
 def word_runs(text: str) -> list[list[str]]:
     """The stretches of words that single spaces join; a word is a maximal run of letters."""
-    return [run.split(" ") for run in _WORD_RUNS.findall(text)]
+    return [run.split(" ") for run in _WORD_RUNS.findall(fold(text, ignore_case=False))]
 
 
 def ngram_slots(text: str, order: int) -> int:

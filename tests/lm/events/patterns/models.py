@@ -39,3 +39,15 @@ def _texts(model, prompt, max_tokens):
     for text, probability in zip(completions.texts, probabilities.tolist(), strict=True):
         texts[text] += probability
     return texts
+
+
+def word_edits(text, passage):
+    """The least Levenshtein distance from any stretch of the text's words to the passage's."""
+    words, row = text.split(), list(range(len(passage) + 1))
+    least = row[-1]
+    for word in words:
+        above, row = row, [0]
+        for place, wanted in enumerate(passage):
+            row.append(min(above[place] + (word != wanted), above[place + 1] + 1, row[-1] + 1))
+        least = min(least, row[-1])
+    return least

@@ -1,6 +1,7 @@
 """Counts and probabilities against enumeration. Each z-test has a false-alarm rate below 1e-4."""
 
 import math
+import re
 
 import joblib
 import numpy as np
@@ -8,12 +9,18 @@ import pytest
 
 from rareevent import lm
 from rareevent.lm.events.patterns import frontier
-from rareevent.lm.events.patterns.mention import phrase_probability
+from rareevent.lm.events.patterns.observables import NearCopy, Pattern
 from rareevent.stats.status import Status
-from tests.lm.events.patterns.models import bigram, exact_counts, random_table
+from tests.lm.events.patterns.models import AWKWARD, bigram, exact_counts, random_table
 from tests.lm.tiny_models import tiny_model
 
 MOST_ERRORS = 4.0
+
+
+def phrase_probability(model, prompt, observable, at_least=1, **options):
+    estimate = lm.probability(model, prompt, observable, at_least, **options)
+    assert isinstance(estimate, lm.PhraseProbability)
+    return estimate
 
 
 def errors_from(estimate, truth):
@@ -40,6 +47,34 @@ def test_awkward_spellings(phrases, whole_words):
 @pytest.mark.parametrize("phrase", ["sunset", "sunset the sun", "sun sun"])
 def test_real_checkpoints(tokenizer, phrase):
     check_all(tiny_model("gpt2", tokenizer), "sun", lm.Count(phrase), 4, precision=0.15)
+
+
+DIGITS = ("</s>", " ", "-", " a", "@", *"0123456789", *(f"{number}" for number in range(10, 22)))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "observable", "max_tokens"),
+    [
+        (DIGITS, Pattern(r"\b\d{2}-\d\b"), 4),
+        (DIGITS, Pattern(r"\w+@\d$"), 4),
+        (DIGITS, Pattern(r"(?<!\d)\d{5}(?!\d)"), 4),
+        (AWKWARD, Pattern(re.compile(r"^H.*É", re.IGNORECASE)), 5),
+        (AWKWARD, NearCopy("ha a. ha é", 1), 5),
+        (AWKWARD, NearCopy("ha a. h ha é ha ha", 5), 5),
+        (AWKWARD, lm.Count("HA É", ignore_case=True), 5),
+        (("</s>", " caf", "é", "e", "\u0301", " ", "\u00a0", "x"), lm.Count("café\u00a0x"), 5),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_patterns_passages_and_equal_text(tokens, observable, max_tokens):
+    check_all(random_table(tokens), "", observable, max_tokens, precision=0.15)
+
+
+def test_a_backreference_takes_the_general_route():
+    model, pattern = random_table(), Pattern(r"(h|a)a\1")
+    counts, probabilities = exact_counts(model, "", pattern, 4)
+    estimate = lm.probability(model, "", pattern, 1, max_tokens=4, budget=20_000, rng=0)
+    assert errors_from(estimate, probabilities @ counts) < MOST_ERRORS
 
 
 def test_a_dropped_first_space_is_not_counted():
@@ -119,12 +154,12 @@ def test_several_occurrences(model, phrases, at_least):
 
 
 def test_a_roulette_that_forgets_its_weights_is_caught(monkeypatch):
-    roulette = frontier.roulette
+    resample = frontier.resample
 
-    def unweighted(branches, chances, rng, limit):
-        return roulette(branches, 1.0 * (rng.random(len(chances)) < chances), rng)
+    def unweighted(branches, chances, rng):
+        return resample(branches, 1.0 * (rng.random(len(chances)) < chances), rng)
 
-    monkeypatch.setattr(frontier, "roulette", unweighted)
+    monkeypatch.setattr(frontier, "resample", unweighted)
     with pytest.raises(AssertionError):
         check_all(random_table(), "", lm.Count("ha é"), 5)
 
@@ -181,7 +216,7 @@ def test_the_seed_fixes_the_result_whatever_came_before():
 
 
 def test_thinning_the_roots_to_save_memory_is_unbiased(monkeypatch):
-    monkeypatch.setattr(frontier, "_MOST_NEW_BRANCHES", 10)
+    monkeypatch.setattr(frontier, "_MOST_NEW_CELLS", 10)
     check_all(random_table(), "", lm.Count("ha ha"), 5)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rareevent import lm
-from rareevent.lm.events.patterns import count
+from rareevent.lm.events.patterns import observables
 from rareevent.lm.events.patterns.ngrams import ngram_statistics
 from rareevent.lm.events.patterns.text import ngram_slots
 from tests.lm.events.patterns.models import exact_counts, random_table
@@ -17,7 +17,7 @@ NGRAMS = [
 
 @pytest.mark.parametrize("lookahead", ["all", "canonical"])
 def test_counts_and_frequencies_match_enumeration(lookahead, monkeypatch):
-    monkeypatch.setattr(count, "GROUP", 16)
+    monkeypatch.setattr(observables, "GROUP", 16)
     table = ngram_statistics(
         MODEL, "", NGRAMS[::-1], max_tokens=4, samples=1500, lookahead=lookahead, rng=0
     )

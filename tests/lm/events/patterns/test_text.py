@@ -1,7 +1,7 @@
 import pytest
 
-from rareevent.lm.events.patterns.count import Count
-from rareevent.lm.events.patterns.text import ngram_slots, overlaps_itself
+from rareevent.lm.events.patterns.observables import Count
+from rareevent.lm.events.patterns.text import ngram_slots
 
 
 @pytest.mark.parametrize(
@@ -11,7 +11,17 @@ from rareevent.lm.events.patterns.text import ngram_slots, overlaps_itself
         ("ha ha", "ha ha ha ha", 3, 3),
         ("aa", "aaaa aa", 1, 4),
         ("café", "café cafés écafé café1", 2, 4),
-        ("🙂", "🙂🙂 a🙂", 2, 3),
+        ("🙂", "🙂🙂 a🙂", 3, 3),
+        ("https://", "see https://a.org, xhttps://b", 1, 2),
+        ("@gmail.com", "bob@gmail.com, al@gmail.community", 1, 2),
+        ("sk-", "key: sk-abc123, task-1", 1, 2),
+        ("4821", "48213 14821 4821a x4821 4821.", 1, 5),
+        ("caf\u00e9", "cafe\u0301 caf\u00e9", 2, 2),
+        ("cafe\u0301", "cafe\u0301 caf\u00e9", 2, 2),
+        ("cafe", "cafe\u0301 caf\u00e9", 0, 0),
+        ("New\u00a0York", "New York, New\u202fYork", 2, 2),
+        ("क", "कि क", 1, 2),
+        ("love", "\u2764\ufe0flove", 1, 1),
         ("東京", "私は東京に行く abc東京def", 2, 2),
         ("Python", "我用Python写 CPython", 1, 2),
     ],
@@ -33,10 +43,9 @@ def test_bad_phrases_are_refused(phrases, error):
         Count(phrases)
 
 
-def test_overlap_respects_the_boundary():
-    assert overlaps_itself("ha ha", True)
-    assert not overlaps_itself("tent", True)
-    assert overlaps_itself("tent", False)
+def test_case_can_be_ignored():
+    assert Count(["Émile", "ÉMILE"], ignore_case=True)("émile, E\u0301MILE, emile") == 2
+    assert "ignore_case" not in Count("a").settings
 
 
 def test_punctuation_and_double_spaces_end_an_ngram():

@@ -1,0 +1,341 @@
+"""An automaton over a model's tokens, so that every spelling counts.
+
+An occurrence is credited to the token in which it begins. The lookahead from a token therefore
+runs the automaton twice: its *own* run lets threads begin up to and in that token, and its *rival*
+only before it. It gains what the first finds and the second does not, and ends when the two agree.
+Over all of a text's tokens these differences add up to the text's count.
+"""
+
+import hashlib
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rareevent.arrays import Ints
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.lm.engine.token_classes import TokenClasses
+from rareevent.lm.events.patterns.automata.base import END, Automaton, Found, Span, State
+from rareevent.lm.events.patterns.automata.copying import Copying, Source, find_sources
+from rareevent.lm.events.patterns.text import fold_character
+from rareevent.lm.events.patterns.token_trie import (
+    IRRELEVANT,
+    KNOWN,
+    SETTLED,
+    UNKNOWN,
+    TokenTrie,
+    split_unfinished,
+    token_trie,
+)
+
+_MOST_LISTED = 8  # tokens that act alike; of more, a lookahead draws some by their mass
+_MOST_CELLS = 2**24  # of the table of characters, which is then begun anew
+_ANY_TAIL = b"\xf4"  # stands for the unfinished characters that the automaton does not name
+
+
+class Text(NamedTuple):
+    """All that matters about a text so far."""
+
+    state: State
+    unfinished: bytes = b""
+    drops_space: bool = False  # as some decoders do at the start
+
+
+class Place(NamedTuple):
+    """The state of a lookahead. It has ended if ``own`` is None."""
+
+    own: State
+    rival: State  # None if there is none
+    begin: bool = False  # whether the token that begins own threads is still being read
+    unfinished: bytes = b""
+    unfinished_begins: tuple[bool, bool] = (False, False)  # in each run, as its first byte's token
+    drops_space: bool = False
+    has_won: bool = False  # the event is in its own run, and counts unless the rival finds it too
+    found: Found = ()  # in the token being read
+
+
+class Node(NamedTuple):
+    """Places that a search treats as one."""
+
+    label: Hashable
+    reach: Span
+
+
+class Edges(NamedTuple):
+    """The tokens that matter at a place. Each table has shape (n, 2), with tokens on the left.
+
+    A negative token ``~c`` stands for all of class ``c`` of ``classes``.
+    """
+
+    moves: Ints  # to an entry of ``nodes``
+    gains: Ints  # the column of an occurrence that the token confirms
+    last_gains: Ints  # likewise, if the text ends with the token
+    nodes: tuple[Node, ...]
+    classes: TokenClasses | None
+
+
+Effect = tuple[Node | None, Found, Found]  # a token's entries in the three tables
+_NO_EFFECT: Effect = None, (), ()
+
+
+class TokenAutomaton:
+    """Reads tokens, and tabulates them for each place when it is first met."""
+
+    def __init__(self, trie: TokenTrie, automaton: Automaton, sources: tuple[Source, ...]) -> None:
+        self.trie, self.automaton = trie, Copying(automaton, sources) if sources else automaton
+        self.start = Text(self.automaton.start, drops_space=trie.drops_first_space)
+        self.read = lru_cache(maxsize=2**16)(self._read)
+        self.advance = lru_cache(maxsize=2**16)(self._advance)
+        self.edges = lru_cache(maxsize=2**12)(self._edges)
+        self._lock = threading.Lock()
+        self._classes: weakref.WeakValueDictionary[bytes, TokenClasses]
+        self._classes = weakref.WeakValueDictionary()
+        self._number_symbols()
+        self._clear()
+
+    def root(self, text: Text) -> Place:
+        """The lookahead for the occurrences that begin in a text's next token."""
+        state = self.automaton.forget(text.state)
+        return Place(state, state, True, text.unfinished, (True, True), text.drops_space)
+
+    def resumed(self, text: Text) -> Place:
+        """The lookahead for those that began earlier and are still open."""
+        return Place(text.state, None, False, text.unfinished, (True, False), text.drops_space)
+
+    def _read(self, text: Text, token: int, is_last: bool) -> tuple[Text, Found]:
+        """The text after a token, and the occurrences that this confirms."""
+        characters, unfinished, drops_space = self._characters(text, token, is_last)
+        state, found = text.state, ()
+        for character in characters:
+            state, confirmed = self.automaton.step(state, character, True)
+            found += confirmed
+        return Text(state, unfinished, drops_space), found
+
+    def _advance(self, place: Place, token: int) -> Place:
+        return _between_tokens(self._feed(place, token, False))
+
+    def _characters(
+        self, at: Text | Place, token: int, ends: bool
+    ) -> tuple[list[str], bytes, bool]:
+        stops = token in self.trie.stop_tokens
+        piece = b"" if stops else self.trie.pieces[token]
+        data = piece.removeprefix(b" ") if at.drops_space else piece
+        text, unfinished = split_unfinished(at.unfinished + data)
+        if ends or stops:
+            return [*text, *unfinished.decode(errors="replace"), END], b"", False
+        return list(text), unfinished, at.drops_space and not piece
+
+    def _feed(self, place: Place, token: int, ends: bool) -> Place:
+        characters, unfinished, drops_space = self._characters(place, token, ends)
+        begins = place.unfinished_begins if place.unfinished else (place.begin, False)
+        for character in characters:
+            place, begins = self._step(place, character, begins), (place.begin, False)
+        if place.own is None:
+            return place
+        return place._replace(
+            unfinished=unfinished, unfinished_begins=begins, drops_space=drops_space
+        )
+
+    def _step(self, place: Place, character: str, begins: tuple[bool, bool]) -> Place:
+        automaton, rival, lost = self.automaton, place.rival, ()
+        if place.own is None:
+            return place
+        own, found = automaton.step(place.own, character, begins[0])
+        if rival is not None:
+            rival, lost = automaton.step(rival, character, begins[1])
+        has_won = automaton.is_event and (place.has_won or bool(found))
+        if automaton.is_event and lost:
+            return Place(None, None)
+        if has_won and (character == END or rival is None or automaton.node(rival) is None):
+            return Place(None, None, found=(0,))
+        if lost:
+            found = tuple((Counter(found) - Counter(lost)).elements())
+        found = () if has_won else place.found + found
+        is_over = own == rival if rival is not None else automaton.node(own) is None
+        if character == END or (is_over and not place.begin):
+            return Place(None, None, found=found)
+        return Place(own, rival, place.begin, has_won=has_won, found=found)
+
+    def _effect(self, fed: Place) -> Effect:
+        """Of a token that has been fed to a place."""
+        if fed.own is None:
+            return None, fed.found, fed.found
+        ended = fed
+        if fed.unfinished:
+            for character in fed.unfinished.decode(errors="replace"):
+                ended = self._step(ended, character, fed.unfinished_begins)
+        last_gains = self._step(ended, END, (fed.begin, False)).found
+        automaton, (own_begins, rival_begins) = self.automaton, fed.unfinished_begins
+        may_part = bool(fed.unfinished) and own_begins != rival_begins
+        if fed.own == fed.rival and not may_part:
+            return None, fed.found, last_gains
+        has_rival = fed.rival is not None and automaton.node(fed.rival) is not None
+        tail = fed.unfinished if fed.unfinished in self._named_tails else _ANY_TAIL
+        label = automaton.node(fed.own), has_rival, fed.has_won, tail
+        reach = (0, automaton.columns) if may_part else automaton.reach(fed.own)
+        return Node(label, reach), fed.found, last_gains
+
+    def _edges(self, place: Place) -> Edges:
+        with self._lock:
+            effects, tokens, kinds = self._tabulate(place)
+            sizes = np.bincount(kinds, minlength=len(effects))
+            is_wide = sizes > _MOST_LISTED
+            numbers = np.cumsum(is_wide) * is_wide  # class 0 holds all the other tokens
+            classes = self._shared_classes(tokens, numbers[kinds]) if is_wide.any() else None
+        members: list[list[int]] = [[~number] if number else [] for number in numbers.tolist()]
+        for token, kind in np.column_stack([tokens, kinds])[~is_wide[kinds]].tolist():
+            members[kind].append(token)
+        nodes: dict[Node, int] = {}
+        tables: tuple[list[tuple[int, int]], ...] = [], [], []
+        for (node, gains, last_gains), own in zip(effects, members, strict=True):
+            moves = () if node is None else (nodes.setdefault(node, len(nodes)),)
+            for table, targets in zip(tables, (moves, gains, last_gains), strict=True):
+                table += [(token, target) for target in targets for token in own]
+        moves, gains, last_gains = (np.array(table, np.int64).reshape(-1, 2) for table in tables)
+        return Edges(moves, gains, last_gains, tuple(nodes), classes)
+
+    def _shared_classes(self, tokens: Ints, numbers: Ints) -> TokenClasses:
+        """Many places have the same classes, which a device then holds once."""
+        table = np.zeros(len(self.trie.pieces), np.int16)
+        table[tokens] = numbers
+        key = hashlib.blake2b(table.data).digest()
+        if (classes := self._classes.get(key)) is None:
+            classes = self._classes[key] = TokenClasses(table)
+        return classes
+
+    def _tabulate(self, place: Place) -> tuple[list[Effect], Ints, Ints]:
+        """The distinct effects, the tokens that have one, and which each has."""
+        singly = sorted(self.trie.stop_tokens)
+        start = place
+        if place.unfinished:  # any token but these leaves the character unfinished for good
+            singly += self.trie.continuations
+            for character in place.unfinished.decode(errors="replace"):
+                start = self._step(start, character, place.unfinished_begins)
+        runs = self._walk(start._replace(unfinished_begins=(False, False)))
+        keys = runs[:, 2] * len(self._tails) - runs[:, 3]
+        _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        numbers = {_NO_EFFECT: 0}
+        kinds = np.empty(len(firsts), np.int64)
+        for index in np.argsort(firsts).tolist():  # an order that earlier walks do not affect
+            effect = self._walked_effect(*runs[firsts[index], 2:].tolist())
+            kinds[index] = numbers.setdefault(effect, len(numbers))
+        runs, kinds = runs[kinds[inverse] > 0], kinds[inverse][kinds[inverse] > 0]
+        lengths = runs[:, 1] - runs[:, 0]
+        tokens, kinds = self.trie.tokens[ranges(runs[:, 0], lengths)], np.repeat(kinds, lengths)
+        if place.unfinished:
+            walked = ~np.isin(tokens, singly)
+            tokens, kinds = tokens[walked], kinds[walked]
+        for_singles = (self._effect(self._feed(place, token, False)) for token in singly)
+        added = np.array([numbers.setdefault(effect, len(numbers)) for effect in for_singles], int)
+        tokens = np.concatenate([tokens, np.array(singly, np.int64)[added > 0]])
+        return list(numbers)[1:], tokens, np.concatenate([kinds, added[added > 0]]) - 1
+
+    def _walk(self, start: Place) -> Ints:
+        if self._table.size > _MOST_CELLS:
+            self._clear()
+        first = self._number(start)
+        while True:
+            runs, unknown = self.trie.walk(self._symbols, self._table, self._status, first)
+            if not len(unknown):
+                return runs
+            for state in set(unknown.tolist()):
+                self._fill_row(state)
+
+    def _walked_effect(self, state: int, tail: int) -> Effect:
+        if (state, tail) not in self._effects:
+            place = self._places[state]
+            if tail and place.own is not None:
+                begins = place.begin, False
+                place = place._replace(unfinished=self._tails[-tail], unfinished_begins=begins)
+            self._effects[state, tail] = self._effect(place)
+        return self._effects[state, tail]
+
+    def _fill_row(self, state: int) -> None:
+        place = self._places[state]
+        expected = set(self.automaton.expected(place.own, place.begin))
+        if place.rival is not None:
+            expected.update(self.automaton.expected(place.rival, False))
+        singled_out = {symbol for key in expected for symbol in self._named.get(key, ())}
+
+        def after(symbol: int) -> int:
+            return self._number(
+                self._step(place, self._characters_of[symbol], (place.begin, False))
+            )
+
+        usual = [
+            next((s for s in symbols if s not in singled_out), None) for symbols in self._kinds
+        ]
+        row = np.array([0 if symbol is None else after(symbol) for symbol in usual])[self._kind_of]
+        for symbol in singled_out:
+            row[symbol] = after(symbol)
+        if place.drops_space and " " in self._characters_of:
+            row[self._characters_of.index(" ")] = self._number(place._replace(drops_space=False))
+        self._table[state], self._status[state] = row, KNOWN
+
+    def _number(self, place: Place) -> int:
+        number = self._numbers.setdefault(place, len(self._places))
+        if number == len(self._places):
+            self._places.append(place)
+            if number == len(self._table):
+                self._table = np.concatenate([self._table, np.zeros_like(self._table)])
+                self._status = np.concatenate([self._status, np.zeros_like(self._status)])
+            ended = SETTLED if place.found else IRRELEVANT
+            self._status[number] = ended if place.own is None else UNKNOWN
+        return number
+
+    def _clear(self) -> None:
+        self._numbers: dict[Place, int] = {}
+        self._places: list[Place] = []
+        self._effects: dict[tuple[int, int], Effect] = {}
+        self._table = np.zeros((16, len(self._characters_of)), np.int32)
+        self._status = np.zeros(16, np.uint8)
+
+    def _number_symbols(self) -> None:
+        """One symbol for each character that the automaton names, and for each kind of the rest."""
+        alphabet = self.automaton.alphabet | {" "}
+        numbers: dict[Hashable, int] = {}
+        kinds: dict[Hashable, list[int]] = {}
+        self._characters_of: list[str] = []
+        self._named: dict[str, list[int]] = {}
+        symbols = []
+        for character in self.trie.characters:
+            kind, key = self.automaton.kind(character), fold_character(character)
+            symbol = numbers.setdefault((kind, character * (key in alphabet)), len(numbers))
+            if symbol == len(self._characters_of):
+                self._characters_of.append(character)
+                kinds.setdefault(kind, []).append(symbol)
+                self._named.setdefault(key, []).append(symbol)
+            symbols.append(symbol)
+        self._kinds, self._kind_of = list(kinds.values()), np.empty(len(numbers), np.int64)
+        for index, members in enumerate(self._kinds):
+            self._kind_of[members] = index
+        forms = (form.encode(errors="replace") for key in alphabet for form in (key, key.upper()))
+        self._named_tails = {form[:length] for form in forms for length in range(len(form))}
+        self._tails = [b"", _ANY_TAIL, *sorted(self._named_tails.intersection(self.trie.tails))]
+        places = {tail: index for index, tail in enumerate(self._tails)}
+        self._symbols = np.array(symbols + [-places.get(tail, 1) for tail in self.trie.tails], int)
+
+
+def token_automaton(automaton: Automaton, prefixes: Prefixes, max_tokens: int) -> TokenAutomaton:
+    """The automaton for these prompts, kept between batches with the tables that it has built."""
+    trie = token_trie(prefixes.model)
+    prompts = tuple(dict.fromkeys(tuple(trie.texts(ids)) for ids in prefixes.prompt_ids))
+    return _cached_automaton(trie, automaton, _cached_sources(automaton, prompts, max_tokens))
+
+
+_cached_automaton = lru_cache(maxsize=32)(TokenAutomaton)
+_cached_sources = lru_cache(maxsize=32)(find_sources)
+
+
+def ranges(firsts: Ints, lengths: Ints) -> Ints:
+    """``range(first, first + length)`` for each pair, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(firsts + lengths - np.cumsum(lengths), lengths)
+
+
+def _between_tokens(place: Place) -> Place:
+    begins = place.unfinished_begins if place.unfinished else (False, False)
+    return place._replace(begin=False, found=(), unfinished_begins=begins)
