@@ -25,6 +25,7 @@ from rareevent.static.expectations import expectation
 from rareevent.static.modes import FailureMode
 from rareevent.static.moments import from_moments
 from rareevent.static.named.admissibility import Verdict, check_admissible
+from rareevent.static.named.approximation import Approximation, ApproximationError
 from rareevent.static.named.conditioned import zero_variance_proposal
 from rareevent.static.named.cross_entropy import CrossEntropyEstimate, cross_entropy
 from rareevent.static.named.efficiency import (
@@ -38,6 +39,7 @@ from rareevent.static.named.efficiency import (
 from rareevent.static.named.families import Bernoulli, Categorical, Exponential, Gamma
 from rareevent.static.named.finite_cross_entropy import CrossEntropyChoice, finite_cross_entropy
 from rareevent.static.named.finite_variance import check_finite_variance
+from rareevent.static.named.form import form, sorm
 from rareevent.static.named.gaussians import Gaussian, GaussianMixture
 from rareevent.static.named.importance_sampling import ImportanceEstimate, importance_sampling
 from rareevent.static.named.independent_splitting import (
@@ -53,6 +55,8 @@ from rareevent.static.named.laws import Family, Law
 from rareevent.static.named.regions import Box, FiniteSet, HalfSpace, Interval
 from rareevent.static.named.splitting import SplittingEstimate, adaptive_splitting, sir_splitting
 from rareevent.static.result import EventSamples, ProbabilityEstimate
+from rareevent.static.reweighting import FragilityCurve
+from rareevent.static.sensitivities import Sensitivities, Sensitivity
 from rareevent.stats.chain_diagnostics import (
     ChainDiagnostics,
     chain_mean,
@@ -74,6 +78,8 @@ from rareevent.stats.weights import LogWeights
 __version__ = VERSION
 
 __all__ = [
+    "Approximation",
+    "ApproximationError",
     "Bernoulli",
     "Box",
     "Categorical",
@@ -93,6 +99,7 @@ __all__ = [
     "Family",
     "FeynmanKac",
     "FiniteSet",
+    "FragilityCurve",
     "Gamma",
     "Gaussian",
     "GaussianCopula",
@@ -118,6 +125,8 @@ __all__ = [
     "Result",
     "Reweighting",
     "ScoreError",
+    "Sensitivities",
+    "Sensitivity",
     "SplittingEstimate",
     "Status",
     "StoppedEstimate",
@@ -138,6 +147,7 @@ __all__ = [
     "feynman_kac",
     "finite_cross_entropy",
     "finite_log_normalizers",
+    "form",
     "from_moments",
     "gaussian_tail_bounds",
     "gaussian_tilt_efficiency",
@@ -161,6 +171,7 @@ __all__ = [
     "simulate_stopped",
     "sir_splitting",
     "sir_variance_bound",
+    "sorm",
     "split_r_hat",
     "splitting_relative_variance",
     "splitting_variance_bound",

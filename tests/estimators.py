@@ -89,6 +89,12 @@ ESTIMATORS = {
         lm.probability, MODEL, " the", lm.Count("moon set slowly"), 1, **TEXT
     ),
     "lm.histogram": partial(lm.histogram, MODEL, " the", length, np.arange(0, 70, 5), **TEXT),
+    "lm.probability of a set": partial(
+        lm.probability, MODEL, [" the", " a", " moon"], length, 58, **TEXT
+    ),
+    "lm.histogram of a set": partial(
+        lm.histogram, MODEL, [" the", " a"], length, np.arange(0, 70, 10), **TEXT
+    ),
     "lm.ngram_statistics": partial(
         lm.ngram_statistics, MODEL, " the", ["sun", "sun set"], max_tokens=10
     ),

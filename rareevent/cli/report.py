@@ -11,7 +11,7 @@ from rareevent.stats.estimate import Estimate
 from rareevent.stats.result import Result, plain, printable
 
 # Raw samples would bury the answer. --save keeps them.
-_BULKY_FIELDS = ("tail_sample", "samples", "replicates", "paths", "traces")
+_BULKY_FIELDS = ("tail_sample", "samples", "replicates", "paths", "traces", "laws", "evaluations")
 _HEADINGS = ("value", "error", "95% interval", "work", "status", "question")
 
 
@@ -60,7 +60,7 @@ def _fields(result: Result) -> dict[str, Any]:
         for name, value in result.fields().items()
         if name not in _BULKY_FIELDS or isinstance(value, int)
     }
-    readings = result.readings() if isinstance(result, Estimate) else {}
+    readings = getattr(result, "readings", dict)()
     return plain(readings | {"reliable": getattr(result, "reliable", True)} | kept)
 
 

@@ -18,6 +18,11 @@ from rareevent.lm.events.patterns.count import Count, EachCount
 from rareevent.lm.events.patterns.mention import PhraseProbability
 from rareevent.lm.events.patterns.ngrams import NgramStatistics, ngram_statistics
 from rareevent.lm.events.result import Example, TailEstimate
+from rareevent.lm.events.set_results import (
+    PromptProbability,
+    PromptSetHistogram,
+    PromptSetProbability,
+)
 from rareevent.lm.events.watermarks.detection import detection_probability
 from rareevent.lm.events.watermarks.grid import WatermarkGrid, watermark_grid
 from rareevent.lm.events.watermarks.scheme import Watermark
@@ -27,6 +32,8 @@ from rareevent.lm.means.estimator import expectation
 from rareevent.lm.means.result import Expectation, Expectations
 from rareevent.lm.observables.base import Batched, Observable, Tracker
 from rareevent.lm.observables.enumeration import enumerate_completions
+from rareevent.lm.observables.judges import Judge
+from rareevent.lm.observables.lengths import Capped, Length
 from rareevent.lm.observables.log_probability import LogProbability
 from rareevent.lm.observables.losses import KL, Brier, Entropy, PowerRegret
 from rareevent.lm.observables.potentials import (
@@ -46,6 +53,7 @@ __all__ = [
     "KL",
     "Batched",
     "Brier",
+    "Capped",
     "Completions",
     "Count",
     "EachCount",
@@ -55,7 +63,9 @@ __all__ = [
     "Expectation",
     "Expectations",
     "GradientVariance",
+    "Judge",
     "LearnedPotential",
+    "Length",
     "LogProbability",
     "Model",
     "NgramStatistics",
@@ -66,6 +76,9 @@ __all__ = [
     "PhraseProbability",
     "Potential",
     "PowerRegret",
+    "PromptProbability",
+    "PromptSetHistogram",
+    "PromptSetProbability",
     "TableModel",
     "TailEstimate",
     "TerminalPotential",

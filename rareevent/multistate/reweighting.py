@@ -126,7 +126,8 @@ class Reweighting(Result, tag="Reweighting"):
         spread = self._spread(terms, as_count("bootstrap", bootstrap, at_least=0), rng)
         sampled = np.ndim(target) == 0 and self.counts[np.asarray(target)] > 0
         covered = sampled or covers(LogWeights(log_weights))
-        hits = np.bincount(rows, minlength=len(table)) @ (table != 0)
+        occupancy = np.bincount(rows, minlength=len(table))
+        hits, ones = occupancy @ (table != 0), occupancy @ (table == 1)
         estimates = []
         for column, mean in enumerate(terms.means):
             estimate = Estimate(
@@ -139,7 +140,7 @@ class Reweighting(Result, tag="Reweighting"):
             )
             if (
                 quantity == "probability"
-                and hits[column] == len(rows)
+                and ones[column] == len(rows)
                 and covered
                 and self.reliable
             ):

@@ -31,10 +31,12 @@ def pool(estimates: Iterable[Estimate]) -> PooledEstimate:
     missed the tail, and bias the result low. The pool is unreliable if any run is, or if the runs
     disagree by more than their intervals allow.
     """
+    estimates = list(estimates)
     parts = [part for estimate in estimates for part in _parts_of(estimate)]
     if not parts:
         raise ValueError("pool needs at least one estimate")
     _check_same_question(parts)
+    _check_same_observable(estimates)
     pooled = PooledEstimate(**_combine(parts).estimate_fields(), parts=tuple(parts))
     log_limits = np.array([part.log_confidence_interval() for part in parts])
     hull = None if pooled.quantity == "real" else (log_limits.min(), log_limits.max())
@@ -77,6 +79,16 @@ def _check_same_question(parts: Sequence[Estimate]) -> None:
     for record in records:
         for name, difference in (fullest or record).differences(record):
             raise ValueError(f"the runs differ in {name}: one has {difference}")
+
+
+def _check_same_observable(estimates: Sequence[Estimate]) -> None:
+    """One run can give several named estimates, which share its record."""
+    names: dict[str, str] = {}
+    for estimate in estimates:
+        if estimate.provenance is not None and (name := getattr(estimate, "name", None)):
+            first = names.setdefault(str(estimate.provenance.settings.get("observable")), name)
+            if first != name:
+                raise ValueError(f"the runs differ in what they estimate: {first!r} and {name!r}")
 
 
 def _is_plain_count(part: Estimate) -> bool:
