@@ -4,16 +4,37 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, decades, label_decades
+from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, decades, label_decades, literal
+from rareevent.static.reweighting import FragilityCurve
+from rareevent.stats.exceedance_curve import ExceedanceCurve
+from rareevent.stats.exceedance_estimate import ExceedanceEstimate
 from rareevent.stats.histogram import Histogram
-from rareevent.stats.tail_estimate import TailEstimate
 
 
 def exceedance(
-    result: TailEstimate, levels: ArrayLike | None = None, *, ax: Axes | None = None
+    result: ExceedanceEstimate, levels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """The probability of reaching each level of the score, with its pointwise 95% band."""
-    ax, curve = axes(ax), result.exceedance_curve(levels)
+    ax = _draw_curve(result.exceedance_curve(levels), ax)
+    label = f"threshold: {result.value_text()}"
+    ax.plot(result.threshold, decades(result.log_value), "o", color=ACCENT, label=label)
+    ax.set_xlabel("level")
+    label_decades(ax, f"P(score {'≥' if result.tail == 'upper' else '≤'} level)")
+    ax.legend(frameon=False)
+    return ax
+
+
+def fragility(curve: FragilityCurve, *, ax: Axes | None = None) -> Axes:
+    """The probability given each value of one input, with its pointwise 95% band."""
+    ax = _draw_curve(curve, ax)
+    ax.set_xlabel(literal(curve.name))
+    label_decades(ax, "probability, given this value")
+    ax.legend(frameon=False)
+    return ax
+
+
+def _draw_curve(curve: ExceedanceCurve, ax: Axes | None) -> Axes:
+    ax = axes(ax)
     values, limits = decades(curve.log_probabilities), decades(curve.log_confidence_intervals())
     trusted = np.where(curve.reliable, 1.0, np.nan)
     if not curve.reliable.all():
@@ -21,11 +42,6 @@ def exceedance(
     ax.plot(curve.levels, values * trusted, color=MAIN, label="estimate")
     band = limits.T * trusted
     ax.fill_between(curve.levels, *band, color=MAIN, alpha=0.25, linewidth=0, label="95% band")
-    label = f"threshold: {result.value_text()}"
-    ax.plot(result.threshold, decades(result.log_value), "o", color=ACCENT, label=label)
-    ax.set_xlabel("level")
-    label_decades(ax, f"P(score {'≥' if result.tail == 'upper' else '≤'} level)")
-    ax.legend(frameon=False)
     return ax
 
 

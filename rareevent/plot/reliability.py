@@ -4,9 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from rareevent.plot.canvas import MAIN, MUTED, axes, label_rows, literal
+from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, label_rows, literal
 from rareevent.smc.resampling import resample
+from rareevent.static.named.approximation import Approximation
 from rareevent.static.result import ProbabilityEstimate
+from rareevent.static.sensitivities import Sensitivities
 
 _POINTS = 1_500
 _NAMED_MODES = 8
@@ -23,6 +25,32 @@ def importance(result: ProbabilityEstimate, *, most: int = 15, ax: Axes | None =
     label_rows(ax, names)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel("importance")
+    return ax
+
+
+def design_point(result: Approximation, *, most: int = 15, ax: Axes | None = None) -> Axes:
+    """The importance factors of FORM or SORM, each with its input's value at the design point."""
+    values = dict(zip(result.names, result.design_point, strict=True))
+    ax, names = axes(ax), sorted(result.names, key=lambda name: -result.importance[name])[:most]
+    ax.barh(range(len(names)), [result.importance[name] for name in names], color=MAIN, alpha=0.7)
+    label_rows(ax, [f"{name} = {values[name]:.4g}" for name in names])
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlabel(f"importance factor by {result.method}")
+    return ax
+
+
+def sensitivities(result: Sensitivities, *, most: int = 15, ax: Axes | None = None) -> Axes:
+    """The ``most`` telling elasticities, with 95% intervals. Unreliable ones are grey."""
+    ax, rows = axes(ax), sorted(result, key=lambda row: -abs(row.elasticity.value))[:most]
+    for place, row in enumerate(rows):
+        elasticity = row.elasticity
+        colour = MUTED if not elasticity.reliable else ACCENT if elasticity.value > 0 else MAIN
+        ax.barh(place, elasticity.value, color=colour, alpha=0.7)
+        if elasticity.reliable:
+            ax.hlines(place, *elasticity.confidence_interval(), color="black")
+    label_rows(ax, [f"{row.input}: {row.parameter}" for row in rows])
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlabel("% change in the probability, for 1% more of the parameter")
     return ax
 
 

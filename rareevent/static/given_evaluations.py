@@ -1,7 +1,9 @@
 """Calls that the user has already paid for."""
 
+import csv
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from rareevent.stats.result import Result
 
 
 def given_evaluations(given: Any, names: Sequence[str], columns: int | None) -> Evaluations:
-    """From a pair of points and values, a result, the path of either kind of file, or a list.
+    """From a pair of points and values, a result, the path of a file, or a list of these.
 
     ``columns`` is the number of values at each point, where that is known.
     """
@@ -40,6 +42,8 @@ def _parts(given: Any, names: Sequence[str]) -> list[tuple[Floats, Floats]]:
     match given:
         case None:
             return []
+        case str() | os.PathLike() if Path(given).suffix.lower() == ".csv":
+            return [_from_csv(Path(given), names)]
         case str() | os.PathLike():
             return _parts(load_evaluations(given) if is_database(given) else load(given), names)
         case Evaluations():
@@ -53,6 +57,10 @@ def _parts(given: Any, names: Sequence[str]) -> list[tuple[Floats, Floats]]:
             # Inputs that were never named can only go by their places.
             is_named = not any(each[0] == "x0" for each in (labels, names))
             return [(_in_order(kept.points, labels if is_named else None, names), kept.outputs)]
+        case Mapping() if any(
+            hasattr(each, "evaluations") for each in given.values()
+        ):  # what a command saves: its answers by label
+            return _parts([each for each in given.values() if hasattr(each, "evaluations")], names)
         case [points, values] if not isinstance(points, Result | str | os.PathLike) and not (
             isinstance(given, list) and isinstance(points, tuple)
         ):
@@ -61,8 +69,23 @@ def _parts(given: Any, names: Sequence[str]) -> list[tuple[Floats, Floats]]:
             return [part for each in several for part in _parts(each, names)]
     raise TypeError(
         "evaluations= must be a pair (points, values), an earlier result, or the path of a "
-        f"checkpoint or a saved result; got {type(given).__name__}"
+        f"checkpoint, a saved result or a .csv table; got {type(given).__name__}"
     )
+
+
+def _from_csv(path: Path, names: Sequence[str]) -> tuple[Floats, Floats]:
+    """A column for each input, by name; the others are values. An empty cell is a failed run."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = [[cell.strip() for cell in row] for row in csv.reader(file) if row] or [[]]
+    if not set(names) < set(header) or len(set(header)) < len(header):
+        raise ValueError(
+            f"{path} needs a heading for each of {list(names)} and for the score, but has {header}"
+        )
+    table = read_table([[cell or "nan" for cell in row] for row in rows], str(path))[0]
+    if rows and table.shape[1] != len(header):
+        raise ValueError(f"{path} has {len(header)} headings, but rows of {table.shape[1]} cells")
+    table, columns = table.reshape(-1, len(header)), [header.index(name) for name in names]
+    return table[:, columns], np.delete(table, columns, axis=1)
 
 
 def _from_arrays(given_points: Any, values: Any, names: Sequence[str]) -> tuple[Floats, Floats]:

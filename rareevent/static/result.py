@@ -14,8 +14,8 @@ from rareevent.static.modes import FailureMode
 from rareevent.static.reweighting import FragilityCurve, SampledEvent, fragility, probability_under
 from rareevent.static.sensitivities import Sensitivities, sensitivities
 from rareevent.stats.estimate import Estimate
+from rareevent.stats.exceedance_estimate import ExceedanceEstimate
 from rareevent.stats.result import Result
-from rareevent.stats.tail_estimate import TailEstimate
 
 _SUMMARY_ROWS = 5
 
@@ -39,7 +39,7 @@ class EventSamples(Result, tag="EventSamples"):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ProbabilityEstimate(TailEstimate, tag="ProbabilityEstimate"):
+class ProbabilityEstimate(ExceedanceEstimate, tag="ProbabilityEstimate"):
     """An event's probability, with its modes, its samples and how it depends on the inputs.
 
     The readings call the score no more. They need the run's ``inputs`` again only where a law is

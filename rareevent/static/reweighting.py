@@ -196,7 +196,7 @@ def fragility(event: SampledEvent, name: str, levels: ArrayLike | None) -> Fragi
     scores = np.where(np.isnan(scores), np.sign(values - np.median(values)) * 38, scores)
     centre = event.weights @ scores
     spread = max(math.sqrt(event.weights @ (scores - centre) ** 2), 1e-3)
-    if levels is None:
+    if is_default := levels is None:
         ends = np.quantile(scores, [0.003, 0.997], weights=event.weights, method="inverted_cdf")
         levels = np.unique(law.from_normal(np.linspace(*ends, _CURVE_POINTS)))
     chosen = np.asarray(levels, dtype=np.float64).reshape(-1)
@@ -224,7 +224,9 @@ def fragility(event: SampledEvent, name: str, levels: ArrayLike | None) -> Fragi
             )
         estimate = _within_unit_range(estimate)
         estimates.append(event.qualify(estimate, f"fragility({name!r}, {level})"))
-    return FragilityCurve(name=name, levels=chosen, estimates=tuple(estimates))
+    shown = np.flatnonzero([each.reliable or not is_default for each in estimates])
+    kept = slice(shown[0], shown[-1] + 1) if len(shown) else slice(None)
+    return FragilityCurve(name=name, levels=chosen[kept], estimates=tuple(estimates[kept]))
 
 
 def _within_unit_range(estimate: Estimate) -> Estimate:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from scipy import special
 
@@ -47,6 +48,12 @@ class Approximation(Result, tag="Approximation"):
     def generalised_index(self) -> float:
         """How many standard deviations out a normal tail is as likely."""
         return float(-special.ndtri_exp(self.log_probability))
+
+    def readings(self) -> dict[str, Any]:
+        return {"probability": self.probability, "generalised_index": self.generalised_index}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.readings() | super().to_dict()
 
     def __str__(self) -> str:
         return (

@@ -19,7 +19,7 @@ _CURVE_POINTS = 60
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class TailEstimate(Estimate, tag="TailEstimate"):
+class ExceedanceEstimate(Estimate, tag="ExceedanceEstimate"):
     """An event's probability, with the law of the score around it.
 
     For a lower-tail event, "exceedance" and "beyond" mean falling to a level or below.
