@@ -7,9 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rareevent.cli.entries import read_phrases as read_phrases
-from rareevent.cli.entries import read_prompts as read_prompts
-
 
 class Script:
     """The names that a user's Python file defines. Reading it runs it."""

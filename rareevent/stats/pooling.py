@@ -4,12 +4,11 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rareevent.stats.estimate import Estimate
-from rareevent.stats.intervals import pooled_freedom
+from rareevent.stats.means import weighted_sum
 from rareevent.stats.status import Status
 from rareevent.stats.trust import disagree
 
@@ -97,31 +96,11 @@ def _is_plain_count(part: Estimate) -> bool:
 
 def _combine(parts: Sequence[Estimate]) -> Estimate:
     work = np.array([part.work for part in parts], dtype=np.float64)
-    cost: dict[str, Any] = {
-        "work": sum(part.work for part in parts),
-        "work_unit": parts[0].work_unit,
-    }
     if all(map(_is_plain_count, parts)):
         hits, trials = np.sum([part.hits_and_trials or () for part in parts], axis=0)
-        return Estimate.from_hits(hits, trials, **cost)
+        total = sum(part.work for part in parts)
+        return Estimate.from_hits(hits, trials, work=total, work_unit=parts[0].work_unit)
     shares = work / work.sum() if work.all() else np.full(len(parts), 1 / len(parts))
-    log_scale = max((part.log_scale for part in parts if part.scaled_value), default=0.0)
-    factors = shares * np.exp(np.clip([part.log_scale - log_scale for part in parts], -700, 700))
-    errors = factors * [part.scaled_error for part in parts]
     bounds = [part.log_bounds for part in parts if part.log_bounds is not None]
-    combined = Estimate(
-        scaled_value=float(factors @ [part.scaled_value for part in parts]),
-        scaled_error=math.hypot(*errors),
-        log_scale=log_scale,
-        quantity=parts[0].quantity,
-        log_bounds=(float(np.min(bounds)), float(np.max(bounds))) if bounds else None,
-        **cost,
-    )
-    if not 0 < combined.scaled_error < math.inf:
-        return combined
-    errors /= combined.scaled_error
-    return dataclasses.replace(
-        combined,
-        degrees_of_freedom=pooled_freedom(errors, [part.degrees_of_freedom for part in parts]),
-        skewness=float(errors**3 @ [part.skewness for part in parts]),
-    )
+    hull = (float(np.min(bounds)), float(np.max(bounds))) if bounds else None
+    return dataclasses.replace(weighted_sum(parts, shares), log_bounds=hull)
