@@ -14,9 +14,9 @@ from rareevent.lm.events.estimator import probability
 from rareevent.lm.events.histograms import histogram
 from rareevent.lm.events.path_sampling.estimator import PathHistogram, path_sampling
 from rareevent.lm.events.path_sampling.learned import LearnedPotential
-from rareevent.lm.events.patterns.count import Count, EachCount
-from rareevent.lm.events.patterns.mention import PhraseProbability
 from rareevent.lm.events.patterns.ngrams import NgramStatistics, ngram_statistics
+from rareevent.lm.events.patterns.observables import Count, EachCount, NearCopy, Pattern
+from rareevent.lm.events.patterns.probability import PhraseProbability
 from rareevent.lm.events.result import Example, TailEstimate
 from rareevent.lm.events.set_results import (
     PromptProbability,
@@ -68,11 +68,13 @@ __all__ = [
     "Length",
     "LogProbability",
     "Model",
+    "NearCopy",
     "NgramStatistics",
     "Observable",
     "ObservedPrefixPotential",
     "OraclePotential",
     "PathHistogram",
+    "Pattern",
     "PhraseProbability",
     "Potential",
     "PowerRegret",

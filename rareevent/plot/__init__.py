@@ -6,14 +6,16 @@ require_extra("plot", "matplotlib")
 
 from rareevent.plot.choice import overview
 from rareevent.plot.comparisons import estimates, variance_ratios, watermark_potential
-from rareevent.plot.distributions import exceedance, histogram
-from rareevent.plot.reliability import failure_modes, importance
+from rareevent.plot.distributions import exceedance, fragility, histogram
+from rareevent.plot.reliability import design_point, failure_modes, importance, sensitivities
 from rareevent.plot.sampling import hitting_time, levels, overlap, paths, traces
 
 __all__ = [
+    "design_point",
     "estimates",
     "exceedance",
     "failure_modes",
+    "fragility",
     "histogram",
     "hitting_time",
     "importance",
@@ -21,6 +23,7 @@ __all__ = [
     "overlap",
     "overview",
     "paths",
+    "sensitivities",
     "traces",
     "variance_ratios",
     "watermark_potential",

@@ -11,11 +11,14 @@ from matplotlib.figure import Figure
 from rareevent.markov.result import HittingEstimate
 from rareevent.plot.canvas import PANEL_SIZE, literal
 from rareevent.plot.comparisons import estimates, variance_ratios, watermark_potential
-from rareevent.plot.distributions import exceedance, histogram
-from rareevent.plot.reliability import failure_modes, importance
+from rareevent.plot.distributions import exceedance, fragility, histogram
+from rareevent.plot.reliability import design_point, failure_modes, importance, sensitivities
 from rareevent.plot.sampling import hitting_time, levels, overlap, paths, traces
+from rareevent.static.named.approximation import Approximation
 from rareevent.static.named.splitting import SplittingEstimate
 from rareevent.static.result import ProbabilityEstimate
+from rareevent.static.reweighting import FragilityCurve
+from rareevent.static.sensitivities import Sensitivities
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import Histogram
 
@@ -53,6 +56,12 @@ def _pictures(result: Any) -> list[Picture]:
             return [paths, hitting_time]
         case HittingEstimate() if len(result.hitting_time.steps):
             return [hitting_time]
+        case Approximation():
+            return [design_point]
+        case Sensitivities():
+            return [sensitivities]
+        case FragilityCurve():
+            return [fragility]
         case SplittingEstimate():
             return [levels]
         case Estimate():

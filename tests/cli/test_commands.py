@@ -209,9 +209,10 @@ def test_phrases_and_counts_for_each_prompt(folders):
     Path("prompts.jsonl").write_text('" the"\n{"prompt": " sun"}\n')
     options = "--phrases phrases.txt --prompts prompts.jsonl --max-tokens 3 --seed 1"
     model, said = lm.load(folders[0]), lm.Count("the sun")
-    *_, last = rows = results(f"phrase {options} --budget 2e4 --checkpoint run", folders[0])
-    assert len(rows) == 4
-    assert_near(last, exact_mean(model, " sun", lambda text: said(text) >= 1, 3))
+    rows = results(f"phrase {options} --budget 2e4 --checkpoint run", folders[0])
+    assert len(rows) == 6
+    [second] = [row for row in rows[3:] if row.get("index") == 1]
+    assert_near(second, exact_mean(model, " sun", lambda text: said(text) >= 1, 3))
     rows = results(f"count {options} --samples 8000", folders[0])
     assert rows[4]["question"] == "mean count of 'the sun', prompt 2: ' sun'"
     assert_near(rows[4], exact_mean(model, " sun", said, 3))

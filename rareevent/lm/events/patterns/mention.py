@@ -1,3 +1,0 @@
-from rareevent.lm.events.patterns.probability import PhraseProbability
-
-__all__ = ["PhraseProbability"]
