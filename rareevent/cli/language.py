@@ -1,10 +1,13 @@
 """Commands for language models. Each imports torch only after its arguments are checked."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from rareevent.cli.command import Answers, count, given
+from rareevent.cli.command import Answer, Answers, count, given
+from rareevent.cli.prompt_tables import over_prompts
 from rareevent.cli.questions import (
     Asking,
     asking,
@@ -17,10 +20,14 @@ from rareevent.cli.questions import (
     score_option,
 )
 
+_ignore_case = click.option("--ignore-case", is_flag=True, help="Match upper and lower case alike.")
+
 
 @click.command("phrase")
 @model_argument
 @phrase_options
+@click.option("--regex", is_flag=True, help="Each phrase is a Python regular expression.")
+@_ignore_case
 @click.option("--any", "any_of", is_flag=True, help="One result, for any of the phrases.")
 @click.option("--at-least", type=count, default="1", help="The number of occurrences.")
 @budget_option
@@ -30,29 +37,48 @@ def phrase_probability(
     phrase: tuple[str, ...],
     phrases: Path | None,
     substrings: bool,
+    regex: bool,
+    ignore_case: bool,
     any_of: bool,
     at_least: int,
     budget: int | None,
-) -> Answers:
-    """The probability that a model says a phrase."""
+) -> Iterator[Answer]:
+    """The probability that a model says a phrase, or matches a pattern."""
     listed = gather_phrases(phrase, phrases)
+    groups = [listed] if any_of else [[each] for each in listed]
+    if regex and at_least > 1:
+        raise click.UsageError("--regex asks for one match; write repeats into the pattern.")
+    patterns = [_compiled(group, ignore_case) for group in groups if regex]
     from rareevent import lm
 
-    groups = [listed] if any_of else [[each] for each in listed]
-    counts = [lm.Count(group, whole_words=not substrings) for group in groups]
+    events: list[lm.Observable] = [lm.Pattern(each) for each in patterns] or [
+        lm.Count(group, whole_words=not substrings, ignore_case=ignore_case) for group in groups
+    ]
     model = ask.load()
-    answers: Answers = {}
-    for counted in counts:
-        question = f"P({counted.name} >= {at_least})"
-        answers |= ask.each_prompt(
-            question, lm.probability, model, counted, at_least, budget=budget
+    for event in events:
+        question = f"P({event.name} >= {at_least})"
+        yield from over_prompts(
+            ask, question, lm.probability, model, event, at_least, budget=budget
         )
-    return answers
+
+
+def _compiled(patterns: list[str], ignore_case: bool) -> re.Pattern[str]:
+    """One pattern for any of these."""
+    try:
+        compiled = [re.compile(each, re.IGNORECASE * ignore_case) for each in patterns]
+        if len(compiled) == 1:
+            return compiled[0]
+        if any(re.search(r"\\[1-9]|\(\?\(\d", each) for each in patterns[1:]):
+            raise click.UsageError("--any would renumber the groups; name them, as in (?P<x>...).")
+        return re.compile("|".join(f"(?:{each})" for each in patterns), re.IGNORECASE * ignore_case)
+    except re.error as error:
+        raise click.UsageError(f"{error.pattern!r} is not a valid pattern: {error}") from error
 
 
 @click.command("count")
 @model_argument
 @phrase_options
+@_ignore_case
 @samples_option
 @asking
 def expected_count(
@@ -60,13 +86,14 @@ def expected_count(
     phrase: tuple[str, ...],
     phrases: Path | None,
     substrings: bool,
+    ignore_case: bool,
     samples: int | None,
 ) -> Answers:
     """The mean number of times that a model says each phrase."""
     listed = gather_phrases(phrase, phrases)
     from rareevent import lm
 
-    each = lm.EachCount(listed, whole_words=not substrings)
+    each = lm.EachCount(listed, whole_words=not substrings, ignore_case=ignore_case)
     return ask.expectations(ask.load(), each, samples)
 
 
@@ -113,18 +140,16 @@ def watermark(
     ignore_repeats: bool,
     budget: int | None,
     **scheme: float | None,
-) -> Answers:
+) -> Iterator[Answer]:
     """A green-list watermark's detection and false-positive rates."""
     from rareevent import lm
 
     mark = lm.Watermark(**given(**scheme))
     score = lm.WatermarkScore(mark, skip_first=skip_first, ignore_repeats=ignore_repeats)
     model = ask.load()
-    answers: Answers = {}
     for rate, law in {"detection": model.with_law(bias=mark), "false positive": model}.items():
         question = f"{rate} rate at z >= {threshold:g}"
-        answers |= ask.each_prompt(question, lm.probability, law, score, threshold, budget=budget)
-    return answers
+        yield from over_prompts(ask, question, lm.probability, law, score, threshold, budget=budget)
 
 
 @click.command()
@@ -134,14 +159,16 @@ def watermark(
 @click.option("--lower", is_flag=True, help="Ask for score <= threshold instead.")
 @budget_option
 @asking
-def tail(ask: Asking, score: str, threshold: float, lower: bool, budget: int | None) -> Answers:
+def tail(
+    ask: Asking, score: str, threshold: float, lower: bool, budget: int | None
+) -> Iterator[Answer]:
     """The probability that a score of a model's text reaches a threshold."""
     observable = named_score(score)
     from rareevent import lm
 
     question = f"P({score} {'<=' if lower else '>='} {threshold:g})"
     options = {"budget": budget, "tail": "lower" if lower else "upper"}
-    return ask.each_prompt(question, lm.probability, ask.load(), observable, threshold, **options)
+    return over_prompts(ask, question, lm.probability, ask.load(), observable, threshold, **options)
 
 
 @click.command()
@@ -153,7 +180,7 @@ def tail(ask: Asking, score: str, threshold: float, lower: bool, budget: int | N
 @asking
 def histogram(
     ask: Asking, score: str, ends: tuple[float, float], bins: int, budget: int | None
-) -> Answers:
+) -> Iterator[Answer]:
     """The histogram of a score of a model's text, far into its tails."""
     observable = named_score(score)
     import numpy as np
@@ -161,7 +188,7 @@ def histogram(
     from rareevent import lm
 
     edges = np.linspace(*ends, bins + 1)
-    return ask.each_prompt(score, lm.histogram, ask.load(), observable, edges, budget=budget)
+    return over_prompts(ask, score, lm.histogram, ask.load(), observable, edges, budget=budget)
 
 
 COMMANDS = [phrase_probability, expected_count, entropy, kl, watermark, tail, histogram]

@@ -10,7 +10,6 @@ from rareevent.lm.events.guided.problem import TextProblem
 from rareevent.lm.events.guided.tails import general_route
 from rareevent.lm.events.prompt_sets import PromptSet
 from rareevent.lm.events.set_results import PromptSetProbability
-from rareevent.lm.events.unrouted import unrouted
 from rareevent.lm.observables.base import ObservableLike
 from rareevent.lm.observables.potentials import PotentialLike, as_potential
 from rareevent.lm.observables.routes import Event, Tail
@@ -65,8 +64,6 @@ def probability(
     settings |= {"threshold": sought.threshold, "tail": tail}
     settings |= {"budget": budget, "batch_size": batch_size}
     options = RunOptions(rng, n_jobs, progress, checkpoint)
-    if guess is proposal is None and (own := unrouted(problem, prompt, sought, budget, options)):
-        return own
     with text_run("lm.probability", settings, options, problem.start, budget) as run:
         prompts = PromptSet(problem, budget)
         problem, route, spent = replace(problem, start=prompts.for_learning), None, 0

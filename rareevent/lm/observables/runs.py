@@ -116,7 +116,10 @@ def _behaviour(observables: list[Observable], start: Prefixes, max_tokens: int) 
         parts += [_digest(score, values), values]
         if isinstance(observable, WithPotential):
             potential, guesses = observable.potential, np.zeros(0)
-            if _runs_users_code(potential):
+            if isinstance(potential, TextPotential):
+                guess = TextFunction(partial(_with_left, potential, max_tokens - max_tokens // 2))
+                guesses = _values(guess, Completions.of(start, halves))
+            elif _runs_users_code(potential):
                 guesses = as_floats(potential.values(Completions.of(start, halves), score))
             parts += [_digest(potential, guesses), guesses]
     return np.concatenate(parts, axis=None)
@@ -133,6 +136,10 @@ def _values(score: Observable, made_up: Completions) -> Floats:
         rows += np.array_split(np.arange(vocabulary.size), _VOCABULARY_PARTS)
     texts = vocabulary.decode([row.tolist() for row in rows])
     return score.where_defined([*_TEXTS, *made_up.texts, *texts])
+
+
+def _with_left(potential: TextPotential, tokens_left: int, text: str) -> float:
+    return potential.function(text, tokens_left)
 
 
 def _digest(item: Observable | Potential, values: Floats) -> int:

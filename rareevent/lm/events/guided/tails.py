@@ -37,7 +37,7 @@ def general_route(
         is_advised = problem.proposal is not None or sampler.problem.chance_guess is not None
         sought = tail if share <= (0.9 if is_advised else 0.5) else tail.opposite()
         sampler = sampler.probed()
-        if is_advised or potential is not None or not _is_yes_or_no(sampler, tail):
+        if is_advised or potential is not None or not _is_yes_or_no(sampler, sought):
             sampler = _aimed(sampler, sought, run)
     estimate = partial(_estimate, sampler, sought, sought != tail)
     return Route(estimate, sampler.least_budget), sampler.work
@@ -76,6 +76,8 @@ def _is_yes_or_no(sampler: Sampler, tail: Tail) -> bool:
     problem = sampler.problem
     if sampler.first is None or sampler.probes is None:
         return False
+    if tail(sampler.probes).mean() > 0.5 and not tail(sampler.first.scores).any():
+        return False  # a prefix starts out in the event, and the score tells when it leaves
 
     def has_two_values(*scores: Floats) -> bool:
         seen = np.unique(np.concatenate(scores, axis=None))
