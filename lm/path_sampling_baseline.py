@@ -16,7 +16,7 @@ from rareevent.arrays import Floats
 
 _METHODS: dict[str, Callable[..., Histogram]] = {
     "path sampling": lm.path_sampling,
-    "islands": lm.histogram,
+    "guided particles": lm.histogram,
 }
 
 
@@ -74,7 +74,7 @@ def main() -> None:
     for name, row in rows.items():
         print(f"| {name} |", " | ".join(f"{cost:,.0f}" for cost in row[tails]), "|")
     if set(_METHODS) <= set(rows):
-        gains = (rows["path sampling"] / rows["islands"])[tails]
+        gains = (rows["path sampling"] / rows["guided particles"])[tails]
         print(f"\nMedian gain over path sampling: {np.median(gains):.1f}")
 
 
