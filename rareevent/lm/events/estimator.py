@@ -81,5 +81,5 @@ def probability(
         rounds = prompts.spend(route.estimate, lambda each: [each], route.least_budget, spent, run)
     result = rounds.answers[0][0]
     if not is_one_prompt(prompt):
-        result = PromptSetProbability.of(rounds, prompt)
+        result = PromptSetProbability.of(rounds, run.provenance)
     return replace(result, work=rounds.work, provenance=run.provenance)

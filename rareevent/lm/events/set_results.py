@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from rareevent.arguments import as_count
@@ -11,7 +11,7 @@ from rareevent.lm.events.result import Example
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import Histogram
 from rareevent.stats.means import at_least_once
-from rareevent.stats.result import plain
+from rareevent.stats.provenance import Provenance
 
 _WORST = 10
 _SHOWN = 5
@@ -44,15 +44,15 @@ class PromptSetProbability(Estimate, tag="PromptSetProbability"):
     worst: tuple[PromptProbability, ...]
 
     @classmethod
-    def of(cls, rounds: Rounds[Estimate], prompts: Any) -> Self:
-        parts = rounds.parts(0)
+    def of(cls, rounds: Rounds[Estimate], provenance: Provenance) -> Self:
+        parts, prompts = rounds.parts(0), provenance.settings["prompt"]
 
         def described(index: int, estimate: Estimate) -> PromptProbability:
-            prompt = prompts[index]
+            own = replace(provenance, settings=provenance.settings | {"prompt": prompts[index]})
             return PromptProbability(
-                **estimate.estimate_fields(),
+                **replace(estimate, provenance=own).estimate_fields(),
                 index=index,
-                prompt=prompt.tolist() if hasattr(prompt, "tolist") else plain(prompt),
+                prompt=prompts[index],
                 examples=_examples(parts[index], rounds),
             )
 
@@ -61,7 +61,7 @@ class PromptSetProbability(Estimate, tag="PromptSetProbability"):
         across, within = rounds.overall(0)
         return cls(
             **across.estimate_fields(),
-            these_prompts=within,
+            these_prompts=replace(within, provenance=provenance.of_reading("these_prompts")),
             per_prompt=tuple(described(*pair) for pair in enumerate(rounds.per_prompt(0))),
             worst=tuple(described(index, parts[index][-1]) for index in ranked[:_WORST]),
         )

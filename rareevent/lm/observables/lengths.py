@@ -4,18 +4,22 @@ import math
 
 import numpy as np
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.completions import Completions
+from rareevent.lm.engine.prefixes import Prefixes
+from rareevent.lm.engine.stop_strings import ends_stop_string
 from rareevent.lm.observables.base import Observable
 
 
 class Length(Observable):
-    """The number of tokens in the completion, its stop token included."""
+    """The number of tokens in the completion, its stop token or stop string included."""
 
     bounds = (1.0, math.inf)
 
     def values(self, completions: Completions) -> Floats:
-        return completions.lengths.astype(np.float64)
+        lengths = completions.lengths
+        # The stop token that the law puts after a stop string is none of the model's.
+        return lengths - 1.0 * (completions.stopped & _ends_stop_string(completions, lengths - 1))
 
 
 class Capped(Observable):
@@ -25,4 +29,11 @@ class Capped(Observable):
     counts_hits = True
 
     def values(self, completions: Completions) -> Floats:
-        return 1.0 - completions.stopped
+        return 1.0 - (completions.stopped | _ends_stop_string(completions, completions.lengths))
+
+
+def _ends_stop_string(completions: Completions, lengths: Ints) -> Bools:
+    if not completions.model.law.stop_strings:
+        return np.zeros(len(completions), dtype=bool)
+    start = Prefixes.empty(completions.model, completions.prompt_ids).select(completions.origins)
+    return ends_stop_string(start.extend(completions.tokens).truncate(lengths.clip(0)))

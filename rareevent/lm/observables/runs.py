@@ -60,13 +60,14 @@ def text_run(
     start: Prefixes,
     total: float | None = None,
 ) -> Iterator[Run]:
-    """``settings`` hold ``max_tokens``, ``batch_size``, and an ``observable`` or a list of them.
+    """``settings`` hold ``prompt``, ``max_tokens``, ``batch_size`` and ``observable``.
 
-    They may hold a ``potential`` and a ``proposal``.
+    That may be a list. They may also hold a ``potential`` and a ``proposal``.
     """
     observables, max_tokens = settings["observable"], int(settings["max_tokens"])
     observables = observables if isinstance(observables, list) else [observables]
     judges = {each: each.calls for each in map(_score_of, observables) if isinstance(each, Judge)}
+    settings = {**settings, "prompt": _without_tensors(settings["prompt"])}
     if judges:
         options = options._replace(n_jobs=1)
     with Run(estimator, settings, options, total=total, unit="tokens") as run:
@@ -92,6 +93,12 @@ def text_run(
             for judge, calls in judges.items():
                 judge.last_call = math.inf
                 run.remark(f"calls of {judge.name}", f"{judge.calls - calls:,}")
+
+
+def _without_tensors(prompt: Any) -> Any:
+    if isinstance(prompt, list | tuple):
+        return [_without_tensors(each) for each in prompt]
+    return prompt.tolist() if hasattr(prompt, "tolist") else prompt
 
 
 def _score_of(observable: Observable) -> Observable:

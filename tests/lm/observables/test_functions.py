@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import rareevent
@@ -78,6 +79,18 @@ def test_searches_for_two_rare_words_are_told_apart():
     ]
     with pytest.raises(ValueError, match="the runs differ"):
         rareevent.pool(runs)
+
+
+def test_prompts_that_are_tensors_are_told_apart():
+    runs = [lm.probability(MODEL, torch.tensor([i]), len, 2, **SMALL, rng=i) for i in range(2)]
+    with pytest.raises(ValueError, match="differ in prompt"):
+        rareevent.pool(runs)
+
+
+def test_a_stop_string_ends_a_completion_where_it_ends():
+    model = lm.TableModel(["a", "b", "."], [0.5, 0.5, 0], stop=["."]).with_law(stop_strings=["b"])
+    assert exact_mean(model, "", lm.Length(), 3) == pytest.approx(1.75)
+    assert exact_mean(model, "", lm.Capped(), 3) == pytest.approx(1 / 8)
 
 
 def test_a_noisy_function_still_resumes(tmp_path):

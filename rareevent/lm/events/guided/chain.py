@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.compiled import cached_njit
 from rareevent.lm.events.guided.grid import Grid
 from rareevent.lm.events.guided.regimes import Regimes
 from rareevent.lm.events.guided.running import RunningScore
@@ -86,13 +85,16 @@ class RegimeChain:
         regimes = Regimes.fit(trace, increments, levels, anchor_count, rng)
         labels = regimes.of(trace.features, trace.masses, levels, trace.anchors)
         by_move, chain = learn_transitions(trace, regimes, labels, increments, grid.size)
-        # (regimes, grid) what a regime becomes at each level
-        aliases = regimes.at_levels(level_weight * np.arange(grid.size, dtype=np.float64))
-        law = np.zeros((len(regimes) + 1, grid.size))
-        roots = trace.positions == 0
+        # A regime is named anew at each level: this is the flat index that each state moves to.
+        cells = np.arange(grid.size)
+        renamed = regimes.at_levels(level_weight * cells.astype(np.float64)) * grid.size + cells
+        law, roots = np.zeros(renamed.shape), trace.positions == 0
         np.add.at(law, (labels[roots], grid.nearest(places[roots])), 1 / roots.sum())
-        law = _advance(*chain.arrays, aliases, law, max_tokens).sum(axis=0)
-        values = _solve_backwards(*chain.arrays, aliases, goal.reward(grid, law), max_tokens)
+        for _ in range(max_tokens):
+            law.flat = np.bincount(renamed.ravel(), chain.forward(law).ravel(), law.size)
+        values = np.tile(goal.reward(grid, law.sum(axis=0)), (max_tokens + 1, len(law), 1))
+        for position in reversed(range(max_tokens)):
+            values[position] = chain.backward(values[position + 1]).take(renamed)
         return cls(regimes, grid, drift, level_weight, by_move, values)
 
     def reward(self, scores: Floats) -> Floats:
@@ -105,8 +107,7 @@ class RegimeChain:
         """(rows, moves) expected rewards for prefixes of ``position`` tokens."""
         places = self.grid.place(running) - self.drift[position]
         regimes = self.regimes.of(features, masses, self.level_weight * places, anchors)
-        values = self.values[position + 1]
-        return _look_ahead(*self.by_move.arrays, values, regimes, self.grid.nearest(places))
+        return self.by_move.after(self.values[position + 1], regimes, self.grid.nearest(places))
 
 
 def _drift(trace: Trace, grid: Grid, max_tokens: int) -> Floats:
@@ -121,92 +122,3 @@ def _drift(trace: Trace, grid: Grid, max_tokens: int) -> Floats:
         by_move = np.bincount(moves, steps - by_position[positions]) / np.bincount(moves).clip(1)
         by_position = np.bincount(positions, steps - by_move[moves], max_tokens) / visits
     return np.append(-np.cumsum(by_position[::-1])[::-1], 0.0)
-
-
-@cached_njit(nogil=True)
-def _advance(
-    starts: Ints,
-    successors: Ints,
-    shifts: Ints,
-    chances: Floats,
-    aliases: Ints,
-    law: Floats,
-    steps: int,
-) -> Floats:
-    """The law of (regime, grid point) after ``steps``. Scores stick at the grid's ends."""
-    stopped, size = law.shape[0] - 1, law.shape[1]
-    for _ in range(steps):
-        padded = np.zeros((stopped + 1, 3 * size))
-        for regime in range(stopped):
-            source = law[regime]
-            for outcome in range(starts[regime], starts[regime + 1]):
-                target = padded[successors[outcome], size + shifts[outcome] :]
-                chance = chances[outcome]
-                for cell in range(size):
-                    target[cell] += chance * source[cell]
-        for regime in range(stopped + 1):
-            for cell in range(size):
-                law[regime, cell] *= regime == stopped
-        for regime in range(stopped + 1):
-            for cell in range(3 * size):
-                inside = min(max(cell - size, 0), size - 1)
-                law[aliases[regime, inside], inside] += padded[regime, cell]
-    return law
-
-
-@cached_njit(nogil=True)
-def _solve_backwards(
-    starts: Ints,
-    successors: Ints,
-    shifts: Ints,
-    chances: Floats,
-    aliases: Ints,
-    reward: Floats,
-    steps: int,
-) -> Floats:
-    stopped, size = len(starts) - 1, len(reward)
-    values = np.zeros((steps + 1, stopped + 1, size))
-    padded = np.empty((stopped + 1, 3 * size))
-    for position in range(steps, -1, -1):
-        for regime in range(stopped + 1):
-            target = values[position, regime]
-            if position == steps or regime == stopped:
-                for cell in range(size):
-                    target[cell] = reward[cell]
-                continue
-            for outcome in range(starts[regime], starts[regime + 1]):
-                source = padded[successors[outcome], size + shifts[outcome] :]
-                chance = chances[outcome]
-                for cell in range(size):
-                    target[cell] += chance * source[cell]
-        for regime in range(stopped + 1):
-            for cell in range(3 * size):
-                inside = min(max(cell - size, 0), size - 1)
-                padded[regime, cell] = values[position, aliases[regime, inside], inside]
-        for regime in range(stopped + 1):
-            for cell in range(size):
-                values[position, regime, cell] = padded[regime, size + cell]
-    return values
-
-
-@cached_njit(nogil=True)
-def _look_ahead(
-    starts: Ints,
-    successors: Ints,
-    shifts: Ints,
-    chances: Floats,
-    values: Floats,
-    regimes: Ints,
-    cells: Ints,
-) -> Floats:
-    move_count, last = (len(starts) - 1) // (len(values) - 1), values.shape[1] - 1
-    expected = np.zeros((len(regimes), move_count))
-    for row in range(len(regimes)):
-        for move in range(move_count):
-            line = regimes[row] * move_count + move
-            if starts[line] == starts[line + 1]:  # never made anywhere: assume it changes nothing
-                expected[row, move] = values[regimes[row], cells[row]]
-            for outcome in range(starts[line], starts[line + 1]):
-                cell = min(max(cells[row] + shifts[outcome], 0), last)
-                expected[row, move] += chances[outcome] * values[successors[outcome], cell]
-    return expected

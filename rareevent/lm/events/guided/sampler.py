@@ -119,8 +119,9 @@ class Sampler:
         if final.is_plain:
             return estimate
         assert self.first is not None
-        same = [np.array_equal(ids, start.prompt_ids[0]) for ids in self.problem.start.prompt_ids]
-        hits = contains(self.first.scores)[np.take(same, self.first["origins"])]
+        prompt = start.prompt_ids[0].tobytes()
+        same = [ids.tobytes() == prompt for ids in self.problem.start.prompt_ids]
+        hits = contains(self.first.scores[np.take(same, self.first["origins"])])
         plain = Estimate.from_hits(hits.sum(), len(hits)) if len(hits) else None
         bounds = -math.inf, plain.log_confidence_interval()[1] if plain else 0.0
         if estimate.scaled_value == 0:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 from rareevent.lm.events.guided.regimes import Regimes
 from rareevent.lm.events.guided.trace import CAPPED, STOPPED, Trace
 
@@ -34,8 +35,27 @@ class Transitions:
         return cls(matrix.indptr.astype(np.int64), successors, shifts - grid_size, matrix.data)
 
     @property
-    def arrays(self) -> tuple[Ints, Ints, Ints, Floats]:
+    def _arrays(self) -> tuple[Ints, Ints, Ints, Floats]:
         return self.starts, self.successors, self.shifts, self.chances
+
+    def forward(self, law: Floats) -> Floats:
+        """The law of (regime, grid point) a step later. Scores stick at the grid's ends."""
+        size = law.shape[1]
+        wide = np.zeros((len(law), 3 * size))
+        wide[-1, size:-size] = law[-1]
+        _step(*self._arrays, law, wide, True)
+        return np.add.reduceat(wide, [0, *range(size + 1, 2 * size)], axis=1)
+
+    def backward(self, values: Floats) -> Floats:
+        """The mean of ``values`` a step later, from each (regime, grid point)."""
+        means = np.zeros(values.shape)
+        means[-1] = values[-1]
+        _step(*self._arrays, means, np.pad(values, ((0, 0), values.shape[1:] * 2), "edge"), False)
+        return means
+
+    def after(self, values: Floats, regimes: Ints, cells: Ints) -> Floats:
+        """(states, moves) the same for some states, where each regime and move has a row."""
+        return _look_ahead(*self._arrays, values, regimes, cells)
 
 
 def learn_transitions(
@@ -113,3 +133,46 @@ def _mean_masses(trace: Trace, labels: Ints, regime_count: int) -> sparse.csr_ar
     means = sparse.csr_array((shares, (labels, nodes)), (regime_count, len(nodes))) @ trace.masses
     starts = np.arange(regime_count + 1) * means.shape[1]
     return sparse.csr_array((means.ravel(), np.arange(means.size), starts))
+
+
+@cached_njit(nogil=True)
+def _step(
+    starts: Ints,
+    successors: Ints,
+    shifts: Ints,
+    chances: Floats,
+    before: Floats,
+    after: Floats,
+    forward: bool,
+) -> None:
+    """Add to one side from the other. ``after`` has a whole grid of margin at each end."""
+    size = before.shape[1]
+    for regime in range(len(starts) - 1):
+        for outcome in range(starts[regime], starts[regime + 1]):
+            shifted, chance = after[successors[outcome], size + shifts[outcome] :], chances[outcome]
+            source, target = (before[regime], shifted) if forward else (shifted, before[regime])
+            for cell in range(size):
+                target[cell] += chance * source[cell]
+
+
+@cached_njit(nogil=True)
+def _look_ahead(
+    starts: Ints,
+    successors: Ints,
+    shifts: Ints,
+    chances: Floats,
+    values: Floats,
+    regimes: Ints,
+    cells: Ints,
+) -> Floats:
+    move_count, last = (len(starts) - 1) // (len(values) - 1), values.shape[1] - 1
+    expected = np.zeros((len(regimes), move_count))
+    for row in range(len(regimes)):
+        for move in range(move_count):
+            line = regimes[row] * move_count + move
+            if starts[line] == starts[line + 1]:  # never made anywhere: assume it changes nothing
+                expected[row, move] = values[regimes[row], cells[row]]
+            for outcome in range(starts[line], starts[line + 1]):
+                cell = min(max(cells[row] + shifts[outcome], 0), last)
+                expected[row, move] += chances[outcome] * values[successors[outcome], cell]
+    return expected

@@ -19,6 +19,7 @@ from rareevent.lm.events.path_sampling.scoring import PathScorer
 from rareevent.lm.events.path_sampling.tree import PathTree
 from rareevent.lm.observables.base import Observable, ObservableLike
 from rareevent.lm.observables.potentials import Potential
+from rareevent.lm.observables.runs import check_calls
 from rareevent.lm.observables.text_counts import Growths
 from rareevent.runtime.run import Run, RunOptions, Seed
 from rareevent.stats.histogram import bin_index
@@ -33,8 +34,6 @@ class LearnedPotential(Potential):
     It is the 11-feature logistic model of the observable's bin, with each bin standing for its
     mean. It helps as far as those counts bear on the observable.
     """
-
-    guesses = "score"
 
     logistic: LogisticPotential
     means: Floats  # of each bin
@@ -55,6 +54,7 @@ class LearnedPotential(Potential):
         problem = PathProblem.checked(model, prompt, observable, max_tokens)
         if not problem.observable.from_tokens:
             raise ValueError(f"{problem.observable.name} has its own potential; learn none for it")
+        check_calls([problem.observable], samples)
         allowance = as_count("samples", samples, at_least=20) * problem.cost(0)
         with Run(
             "lm.LearnedPotential", {}, RunOptions(np.random.default_rng(rng).spawn(1)[0])
