@@ -18,6 +18,7 @@ class PooledEstimate(Estimate, tag="PooledEstimate"):
     """The combination of independent runs, which are kept as bare estimates in ``parts``."""
 
     parts: tuple[Estimate, ...] = ()
+    shared_error: float = 0.0  # the part of the standard error that no further run can shrink
 
     def remark_lines(self) -> list[str]:
         return list(dict.fromkeys(line for part in self.parts for line in part.remark_lines()))
@@ -37,6 +38,8 @@ def pool(estimates: Iterable[Estimate]) -> PooledEstimate:
     _check_same_question(parts)
     _check_same_observable(estimates)
     pooled = PooledEstimate(**_combine(parts).estimate_fields(), parts=tuple(parts))
+    if shared := float(np.mean([_shared_error(estimate) for estimate in estimates])):
+        pooled = _with_shared_error(pooled, shared)
     log_limits = np.array([part.log_confidence_interval() for part in parts])
     hull = None if pooled.quantity == "real" else (log_limits.min(), log_limits.max())
     # Counts add up exactly, so a run with no hit spoils nothing.
@@ -88,6 +91,24 @@ def _check_same_observable(estimates: Sequence[Estimate]) -> None:
             first = names.setdefault(str(estimate.provenance.settings.get("observable")), name)
             if first != name:
                 raise ValueError(f"the runs differ in what they estimate: {first!r} and {name!r}")
+
+
+def _shared_error(estimate: Estimate) -> float:
+    """A mean over prompts treats them as a sample, and every run of it has the same one."""
+    if (within := getattr(estimate, "these_prompts", None)) is None or not estimate.reliable:
+        return getattr(estimate, "shared_error", 0.0)
+    return math.sqrt(max(estimate.standard_error**2 - within.standard_error**2, 0.0))
+
+
+def _with_shared_error(pooled: PooledEstimate, shared: float) -> PooledEstimate:
+    # The combination has already counted a share of it, as if it were each run's own.
+    missing = shared * math.sqrt(1 - 1 / len(pooled.parts)) * math.exp(-pooled.log_scale)
+    return dataclasses.replace(
+        pooled,
+        scaled_error=math.hypot(pooled.scaled_error, missing),
+        degrees_of_freedom=min(part.degrees_of_freedom for part in pooled.parts),
+        shared_error=shared,
+    )
 
 
 def _is_plain_count(part: Estimate) -> bool:

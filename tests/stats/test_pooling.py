@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import rareevent
-from rareevent import Estimate, Provenance, Status, pool
-from tests.estimators import ESTIMATORS, NORMALS
+from rareevent import Estimate, Provenance, Status, lm, pool
+from tests.estimators import ESTIMATORS, MODEL, NORMALS
 
 
 def run(samples, seed, **settings):
@@ -117,3 +117,17 @@ def test_a_reading_pools_only_with_the_same_reading_of_another_run():
             rareevent.pool([first.exceedance(3.2), other])
     with pytest.raises(ValueError, match="one and the same"):
         rareevent.pool([Estimate.from_samples([1, 2, 4])] * 2)
+
+
+def test_more_seeds_do_not_shrink_the_doubt_between_prompts():
+    question = MODEL, [" the", " a", " moon", "."], lm.Entropy()
+    runs = [lm.expectation(*question, max_tokens=2, samples=2_000, rng=seed) for seed in range(4)]
+    assert runs[0].these_prompts.standard_error < runs[0].standard_error / 5
+    for pooled in rareevent.pool(runs), rareevent.pool([rareevent.pool(runs[:2]), *runs[2:]]):
+        assert pooled.standard_error == pytest.approx(runs[0].standard_error, rel=0.15)
+
+
+def test_two_observables_of_one_question_do_not_pool():
+    first, second = (ESTIMATORS["lm.expectation"](rng=seed) for seed in range(2))
+    with pytest.raises(ValueError, match="differ in what they estimate"):
+        rareevent.pool([first[0], second[2]])
