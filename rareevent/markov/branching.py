@@ -9,8 +9,8 @@ import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.compiled import cached_njit
-from rareevent.markov.chain import CEMETERY, HIT, Outcomes
 from rareevent.markov.guide.guide import EFFORT, GROUPS, VALUE
+from rareevent.markov.steppers.loop import CEMETERY, HIT, Outcomes
 
 MERGE_BELOW = 0.6  # deserved copies
 
@@ -35,7 +35,7 @@ def support(
 ) -> float:
     """Raise the effort and value in ``table`` until each occupied bin has its part of a share.
 
-    This keeps paths climbing where the guide underrates the climb. ``bin_efforts`` is scratch.
+    This keeps paths at levels that the guide underrates. ``bin_efforts`` is scratch.
     Returns the factor by which the whole effort grew.
     """
     growth = 1.0
@@ -64,7 +64,7 @@ def merge(
     outcomes: Outcomes,
     cells: Ints,
     weights: Floats,
-    island_ends: Ints,
+    replicate_ends: Ints,
     table: Floats,
     groups: Ints,
     scale: float,
@@ -75,23 +75,23 @@ def merge(
     merged_worths: Floats,
     copies: Ints,
 ) -> tuple[int, int]:
-    """Merge light paths in place within each island, and fill in the ``copies`` of every path.
+    """Merge light paths in place within each replicate, and fill in the ``copies`` of every path.
 
-    An island's last light path plays roulette if it is worth less than ``least_worth``. Returns
+    A replicate's last light path plays roulette if it is worth less than ``least_worth``. Returns
     the number of copies and of uniforms used. The three arrays before ``copies`` are scratch: for
     each group the path that waits for a partner, with its worth and deserts, and the results.
     """
     queue = copies  # not needed until the end
     total = used = first = 0
-    for island in range(len(island_ends)):
+    for replicate in range(len(replicate_ends)):
         light = merged = 0
-        for member in range(first, island_ends[island]):
+        for member in range(first, replicate_ends[replicate]):
             path = np.uint64(member)
             weight = weights[path] * (outcomes[path] == CEMETERY)
             deserved = weight * table[np.uint64(cells[path]), EFFORT] * scale
             weights[path], queue[np.uint64(light)] = weight, member
             light += (deserved < MERGE_BELOW) & (weight > 0)
-        first = island_ends[island]
+        first = replicate_ends[replicate]
         # First within groups; then each group's leftover moves up to the next. The outcomes are
         # coin tosses, so arithmetic stands in for branches.
         for turn in range(light + GROUPS - 1 if light else 0):
@@ -139,28 +139,23 @@ def merge(
 
 @cached_njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 def split(
-    states: Floats,
     weights: Floats,
     copies: Ints,
-    island_ends: Ints,
+    replicate_ends: Ints,
     parents: Ints,
-    new_states: Floats,
     new_weights: Floats,
 ) -> None:
-    """Make the copies, and move ``island_ends`` to match. ``parents`` has three spare places."""
+    """Make the copies, and move ``replicate_ends`` to match. ``parents`` has three spare places."""
     filled = first = 0
-    for island in range(len(island_ends)):
-        for path in range(first, island_ends[island]):
+    for replicate in range(len(replicate_ends)):
+        for path in range(first, replicate_ends[replicate]):
             # Writing ahead spares an unpredictable branch for the usual counts.
             place = np.uint64(filled)
             parents[place] = parents[place + np.uint64(1)] = parents[place + np.uint64(2)] = path
             for extra in range(3, copies[path]):
                 parents[filled + extra] = path
             filled += copies[path]
-        first, island_ends[island] = island_ends[island], filled
+        first, replicate_ends[replicate] = replicate_ends[replicate], filled
     for child in range(filled):
         parent = np.uint64(parents[child])
         new_weights[child] = weights[parent] / copies[parent]
-    for column in range(states.shape[1]):
-        for child in range(filled):
-            new_states[child, column] = states[np.uint64(parents[child]), column]

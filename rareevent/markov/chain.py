@@ -1,43 +1,37 @@
-"""A user's Markov chain, stopped at its target and return sets, run compiled or as plain Python."""
+"""A user's Markov chain, stopped at its target, its return set and its deadline."""
 
-import copy
-import functools
-import inspect
-from collections.abc import Callable
+import math
 from typing import Any, Literal, NamedTuple
 
-import numba
 import numpy as np
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
-from numba.core.registry import cpu_target
 from numba.extending import is_jitted
-from numpy.typing import NDArray
 
 from rareevent.arguments import as_number, check_callable
 from rareevent.arrays import Floats, Ints
-from rareevent.markov.states import as_row, load, store, widened
+from rareevent.markov.steppers.compiled import CompiledStepper
+from rareevent.markov.steppers.integers import FractionError, is_about_fractions
+from rareevent.markov.steppers.loop import CEMETERY, Function, Functions, Move, States, Stopped
+from rareevent.markov.steppers.python import PythonStepper, copied
+from rareevent.markov.steppers.rows import as_row
+from rareevent.markov.steppers.vectorized import SharedDrawError, VectorizedStepper
 
-# A path that has reached neither set is in the cemetery, if it is taken no further.
-CEMETERY, HIT, RETURN = 0, 1, 2
+MOST_TAPED_DRAWS = 256  # of one step
+_TRIAL_PATHS, _TRIAL_STEPS = 5, 4
+_NO_TAPE = np.empty((0, 0))
 
-Function = Callable[..., Any]
-Outcomes = NDArray[np.int8]
+Stepper = CompiledStepper | PythonStepper | VectorizedStepper
 
 
-class Stopped(NamedTuple):
-    """Where a batch of paths stopped."""
-
-    states: Floats  # (paths, dimension)
-    scores: Floats
-    outcomes: Outcomes
-    steps: Ints
+class Advanced(NamedTuple):
+    stopped: Stopped
+    most_draws: int  # that a step made, if there was a tape
 
 
 class Chain:
-    """A one-step simulator with its start, score and return set.
+    """A one-step simulator with its start, score, return set and clock.
 
-    A batch of states is a float array with one row for each. If ``step`` is compiled with Numba,
-    plain ``score`` and ``returned`` functions are compiled too where Numba can; otherwise the same
+    It takes a few steps at once, counted in ``work``, to see what the states are like. If ``step``
+    is compiled with Numba, the other functions are compiled too where Numba can; otherwise the same
     loops run as plain Python. ``start`` is a state, or a function ``start(rng)`` that draws one.
     """
 
@@ -48,26 +42,54 @@ class Chain:
         score: Function,
         threshold: float,
         returned: Function | None = None,
+        *,
+        max_steps: int | None = None,
+        clock: Function | None = None,
+        deadline: float | None = None,
+        features: Function | None = None,
+        vectorized: bool = False,
     ) -> None:
-        self.can_return = returned is not None
-        self._functions = step, score, _never if returned is None else returned
-        for name, function in zip(("step", "score", "returned"), self._functions, strict=True):
-            check_callable(name, function)
+        self.functions = Functions(step, score, returned, clock)
+        for name, function in (self.functions._asdict() | {"features": features}).items():
+            if function is not None or name in ("step", "score"):
+                check_callable(name, function)
+        if deadline is not None and clock is None:
+            raise ValueError("deadline needs clock, which reads the time from a state")
         self.threshold = as_number("threshold", threshold)
-        self.settings = {
-            "step": step,
-            "start": start,
-            "score": score,
-            "threshold": threshold,
-            "returned": returned,
-        }
+        self.deadline = math.inf if deadline is None else as_number("deadline", deadline)
+        self.max_steps = max_steps
+        self.settings = {"step": step, "start": start, "score": score, "threshold": threshold}
+        self.settings |= {"returned": returned, "clock": clock, "deadline": deadline}
+        self.work = 0
+        self.draws = 0  # the most that a step was seen to make from a tape
+        self._features, self._vectorized = features, vectorized
         self._draw = start if callable(start) else None
+        self._columns: Ints | None = None
         example = start(np.random.default_rng(0)) if callable(start) else start
-        self._start = as_row(example)
-        self.dimension = len(self._start)
         is_array = isinstance(example, np.ndarray)
-        self._like = example[()] if is_array and example.ndim == 0 else copy.copy(example)
-        self.compiled = is_jitted(step) and self._compile()
+        self._examine(example[()] if is_array and example.ndim == 0 else copied(example))
+
+    @property
+    def compiled(self) -> bool:
+        return isinstance(self._stepper, CompiledStepper)
+
+    @property
+    def vectorized(self) -> bool:
+        return self._vectorized
+
+    @property
+    def uses_tape(self) -> bool:
+        """Whether the step accepts our generator in place of NumPy's."""
+        return self._stepper.uses_tape
+
+    @property
+    def can_end(self) -> bool:
+        """Whether anything but a hit or the step limit ends a path."""
+        return self.functions.returned is not None or self.deadline < math.inf
+
+    @property
+    def has_clock(self) -> bool:
+        return self.functions.clock is not None
 
     @property
     def random_start(self) -> bool:
@@ -76,167 +98,182 @@ class Chain:
     @property
     def slow_start(self) -> bool:
         """Whether a draw of the start costs far more than a step."""
-        return self.compiled and self.random_start and not is_jitted(self._draw)
+        is_fast = self.compiled or self._vectorized
+        return is_fast and self.random_start and not (self.compiled and is_jitted(self._draw))
 
     @property
     def prefer(self) -> Literal["threads"] | None:
         """The kind of worker that suits this chain: compiled loops release the GIL."""
         return "threads" if self.compiled else None
 
-    def starts(self, count: int, rng: np.random.Generator) -> Floats:
+    def starts(self, count: int, rng: np.random.Generator) -> States:
         """``count`` initial states. Drawing them simulates no transition."""
-        states = np.tile(self._start, (count, 1))
-        if self._draw is not None:
-            draw_all = _compiled_loop if is_jitted(self._draw) else _plain_loop
-            draw_all(_drawing_loop, self._draw)(states, rng)
+        if self._draw is None:
+            return self._stepper.batch([self._start])[np.zeros(count, np.int64)]
+        states = self._stepper.drawn(self._draw, count, rng)
+        if self._as_floats and states.dtype.hasobject:
+            return self._stepper.batch([np.asarray(state, np.float64) for state in states])
         return states
 
     def advance(
         self,
-        states: Floats,
-        max_steps: int,
+        states: States,
+        steps: int,
         rng: np.random.Generator,
+        *,
+        parents: Ints | None = None,
         threshold: float | None = None,
-    ) -> Stopped:
-        """Run paths that have not yet stopped for up to ``max_steps`` more transitions each.
+        tape: Floats = _NO_TAPE,
+        marked: bool = False,
+        reuse: bool = False,
+    ) -> Advanced:
+        """Take up to ``steps`` transitions from each of ``states[parents]``.
 
-        The given states are tested against the two sets only when ``max_steps`` is 0. A state in
-        both sets is a hit. ``threshold`` replaces the chain's own.
+        The given states are tested against the sets only when ``steps`` is 0. A state in both sets
+        is a hit. ``threshold`` replaces the chain's own. ``reuse`` lets the states be changed,
+        where ``parents`` ascend. ``marked`` asks for all the marks of each move.
         """
-        count = len(states)
-        stopped = Stopped(
-            np.empty(states.shape),
-            np.empty(count),
-            np.empty(count, np.int8),
-            np.empty(count, np.int64),
-        )
+        parents = np.arange(len(states)) if parents is None else parents
         level = self.threshold if threshold is None else float(threshold)
-        failed = self.call(_stopping_loop, states, int(max_steps), level, rng, *stopped)
+        draws = tape.shape[1] // max(steps, 1)
+        spot = int(rng.random() * steps) if marked else 0
+        move = Move(states, parents, int(steps), level, self.deadline, tape, draws, spot)
+        stopped = Stopped.empty(states, len(parents), 4 if marked else int(self.has_clock))
+        failed, most_draws = self._stepper.advance(move, rng, stopped, reuse)
         if failed >= 0:
-            raise self.nan_score(stopped.states[failed])
-        return stopped
+            raise self.nan_error(stopped.states, failed)
+        return Advanced(stopped, most_draws)
 
     def run(self, count: int, max_steps: int, rng: np.random.Generator) -> Stopped:
         """``count`` draws from the stopped kernel. A hit at the start takes no transition."""
-        stopped = self.advance(self.starts(count, rng), 0, rng)
-        live = stopped.outcomes == CEMETERY
-        moved = self.advance(stopped.states[live], max_steps, rng)
-        stopped.states[live], stopped.scores[live] = moved.states, moved.scores
-        stopped.outcomes[live], stopped.steps[live] = moved.outcomes, moved.steps
+        stopped = self.advance(self.starts(count, rng), 0, rng).stopped
+        if max_steps:
+            live = np.flatnonzero(stopped.outcomes == CEMETERY)
+            moved = self.advance(stopped.states, max_steps, rng, parents=live, reuse=True).stopped
+            for column, values in zip(stopped, moved, strict=True):
+                column[live] = values
         return stopped
 
+    def numbers(self, states: States) -> Floats:
+        """A row of numbers for each state: the state itself, if it is made of a fixed number."""
+        return self._stepper.numbers(states)
+
+    def features(self, states: States) -> Floats:
+        """What the guide sees of each state. The clock is no part of it."""
+        if not len(states):
+            return np.empty((0, self.dimension))
+        if self._features is None:
+            rows = self.numbers(states)
+        else:
+            given = self._stepper.apply(self._features, states)
+            rows = np.asarray(given, np.float64).reshape(len(states), -1)
+        return np.ascontiguousarray(rows) if self._columns is None else rows.take(self._columns, 1)
+
+    def ignore_features(self, ignored: np.ndarray) -> None:
+        """Hide these of the present features from the guide, unless that leaves none."""
+        if ignored.any() and not ignored.all():
+            columns = np.arange(len(ignored)) if self._columns is None else self._columns
+            self._columns = columns[~ignored]
+            self.dimension = len(self._columns)
+
+    def leave_target(self, most_steps: int) -> None:
+        """Move a start that lies in the target to where a plain path leaves it, if one does."""
+        rng = np.random.default_rng(0)
+        stopped = self.run(1_000 if self.random_start else 1, 0, rng)
+        if CEMETERY in stopped.outcomes:
+            return
+        for _ in range(most_steps):
+            stopped = self.advance(stopped.states[:1], 1, rng).stopped
+            self.work += 1
+            if stopped.outcomes[0] == CEMETERY:
+                self._draw = None
+                self._examine(self._stepper.state(stopped.states, 0))
+                return
+
     def call(self, make_loop: Function, *arguments: Any) -> Any:
-        """``make_loop(step, score, returned)(example_state, *arguments)``, compiled if able."""
-        build = _compiled_loop if self.compiled else _plain_loop
-        return build(make_loop, *self._functions)(copy.copy(self._like), *arguments)
+        """``make_loop(step, score, returned)(like, *arguments)``, compiled if able."""
+        assert not isinstance(self._stepper, VectorizedStepper)
+        return self._stepper.call(make_loop, *arguments)
 
-    def nan_score(self, row: Floats) -> ValueError:
-        """The error for a state whose score is NaN."""
-        state = load(row[None], 0, self._like)
-        return ValueError(f"score is NaN at the state {state}; check step and score there")
+    def nan_error(self, states: States, index: int) -> ValueError:
+        name = "score or clock" if self.has_clock else "score"
+        state = self._stepper.state(states, index)
+        return ValueError(f"{name} is NaN at the state {state}; check step and score there")
 
-    def _compile(self) -> bool:
-        """Switch to compiled functions and a state type that ``step`` keeps, if there are such."""
-        if not all(is_jitted(each) or inspect.isfunction(each) for each in self._functions):
-            return False
-        step, score, returned = (
-            _compiled_never if each is _never else each if is_jitted(each) else numba.njit(each)
-            for each in self._functions
+    def _examine(self, example: Any) -> None:
+        """Choose the stepper: with our generator and the start's own type, where those work."""
+        self._start, self._as_floats, self._columns = example, False, None
+        is_array = isinstance(example, np.ndarray) or (
+            self._vectorized and as_row(example) is not None
         )
-        like = _stable_state(
-            step, np.array(self._like) if isinstance(self._like, list) else self._like
-        )
-        self._like = like
-        for given, compiled in zip(self._functions[1:], (score, returned), strict=True):
+        has_integers = is_array and np.asarray(example).dtype.kind in "iub"
+        uses_tape = True
+        while True:
+            self._stepper = self._choose_stepper(uses_tape)
             try:
-                _result_type(compiled, numba.typeof(like))
-            except (NumbaError, UnsupportedBytecodeError):
-                if is_jitted(given):
+                seen = self._trial()
+                break
+            except Exception as error:
+                if is_about_fractions(error) and not self._as_floats and has_integers:
+                    self._start, self._as_floats = np.asarray(example, np.float64), True
+                elif uses_tape and not self.compiled and not isinstance(error, SharedDrawError):
+                    uses_tape = False
+                elif self._as_floats and isinstance(error, IndexError | TypeError):
+                    raise FractionError from error
+                else:
                     raise
-                return False
-        self._functions = step, score, returned
-        return True
+        states = np.concatenate([each.states for each in seen])
+        if isinstance(self._stepper, PythonStepper):
+            self._stepper.lay_out(states)
+        self.size = self.numbers(states).shape[1]
+        features = self.features(states)
+        self.dimension = features.shape[1]
+        self.ignore_features(_follows(features, np.concatenate([each.times for each in seen])))
+
+    def _choose_stepper(self, uses_tape: bool) -> Stepper:
+        if self._vectorized:
+            return VectorizedStepper(self.functions, self._start, uses_tape)
+        compiled = CompiledStepper.of(self.functions, self._start)
+        if compiled is not None and compiled.holds_integer_arrays:
+            # Only Python can see a fraction being cut off.
+            in_python = self.functions._replace(step=self.functions.step.py_func)
+            self._stepper = PythonStepper(in_python, False)
+            self._trial()
+        return compiled or PythonStepper(self.functions, uses_tape)
+
+    def _trial(self) -> list[Stopped]:
+        rng = np.random.default_rng(0)
+        seen = [self.run(_TRIAL_PATHS, 0, rng)]
+        live = np.flatnonzero(seen[0].outcomes == CEMETERY)
+        if isinstance(self._stepper, VectorizedStepper) and self.uses_tape and len(live):
+            self.work += self._stepper.find_draws(seen[0].states[live[:1]])
+        for _ in range(
+            _TRIAL_STEPS if self.max_steps is None else min(_TRIAL_STEPS, self.max_steps)
+        ):
+            live = np.flatnonzero(seen[-1].outcomes == CEMETERY)
+            if not len(live):
+                break
+            tape = rng.random((len(live), MOST_TAPED_DRAWS * self.uses_tape))
+            self.work += len(live)
+            stopped, draws = self.advance(seen[-1].states, 1, rng, parents=live, tape=tape)
+            if any(state is None for state in stopped.states):
+                raise TypeError("step must return the next state, also if it changes it in place")
+            self.draws = max(self.draws, draws)
+            seen.append(stopped)
+        return seen
 
 
-def _never(_: Any) -> bool:
-    return False
-
-
-_compiled_never = numba.njit(_never)
-
-
-def _result_type(function: Function, *argument_types: Any) -> Any:
-    """The type that a compiled function returns, found without calling it."""
-    cpu_target.target_context.refresh()
-    resolve = cpu_target.typing_context.resolve_function_type
-    signature = resolve(numba.typeof(function), argument_types, {})
-    if signature is None:
-        raise TypeError(f"{function.__name__} does not take arguments of types {argument_types}")
-    return signature.return_type
-
-
-def _stable_state(step: Function, like: Any) -> Any:
-    """An example state whose type ``step`` keeps: an integer start may move on to fractions."""
-    generator = numba.typeof(np.random.default_rng(0))
-    while True:
-        try:
-            wider = widened(like, _result_type(step, numba.typeof(like), generator))
-        except NumbaError:
-            if not (isinstance(like, np.ndarray) and like.dtype.kind != "f"):
-                raise
-            wider = like.astype(np.float64)
-        if numba.typeof(wider) == numba.typeof(like):
-            return wider
-        like = wider
-
-
-def _plain_loop(make_loop: Function, *functions: Function) -> Function:
-    return make_loop(*functions)
-
-
-@functools.lru_cache(maxsize=64)
-def _compiled_loop(make_loop: Function, *functions: Function) -> Function:
-    return numba.njit(make_loop(*functions), nogil=True, no_cfunc_wrapper=True)
-
-
-def _drawing_loop(draw: Function) -> Function:
-    def draw_all(states: Floats, rng: np.random.Generator) -> None:
-        for path in range(len(states)):
-            store(states, path, draw(rng))
-
-    return draw_all
-
-
-def _stopping_loop(step: Function, score: Function, returned: Function) -> Function:
-    def run_until_stopped(
-        like: Any,
-        origins: Floats,
-        max_steps: int,
-        threshold: float,
-        rng: np.random.Generator,
-        states: Floats,
-        scores: Floats,
-        outcomes: Outcomes,
-        steps: Ints,
-    ) -> int:
-        """Fill the four outputs. Returns the first path with a NaN score, or -1."""
-        for path in range(len(origins)):
-            state = load(origins, path, like)
-            taken = 0
-            while True:
-                if taken < max_steps:
-                    state = step(state, rng)
-                    taken += 1
-                value = score(state)
-                outcome = HIT if value >= threshold else RETURN if returned(state) else CEMETERY
-                if outcome != CEMETERY or taken == max_steps or value != value:
-                    break
-            store(states, path, state)
-            scores[path] = value
-            outcomes[path] = outcome
-            steps[path] = taken
-            if value != value:
-                return path
-        return -1
-
-    return run_until_stopped
+def _follows(features: Floats, times: Floats) -> np.ndarray:
+    """Which columns are the clock, in some unit."""
+    if len(np.unique(times)) < 3:
+        return np.zeros(features.shape[1], bool)
+    with np.errstate(invalid="ignore"):
+        moved, elapsed = features - features[0], times - times[0]
+        farthest = np.abs(elapsed).argmax()
+        expected = np.outer(elapsed / elapsed[farthest], moved[farthest])
+        is_exact = np.isclose(moved, expected, rtol=1e-6, atol=0).all(axis=0) & (
+            moved[farthest] != 0
+        )
+    # A count that has so far risen with every step looks just like a clock that ticks evenly.
+    is_clock = np.isclose(features, times[:, None], rtol=1e-9, atol=0).all(axis=0)
+    return is_clock if is_clock.sum() == 1 else is_exact & (is_exact.sum() == 1)

@@ -2,19 +2,24 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Floats
-from rareevent.markov.chain import CEMETERY, Chain, Function
-from rareevent.markov.ensemble import HittingProblem, simulate
-from rareevent.markov.exploration import Places
+from rareevent.markov.budget import FIRST_RUNG, LEAST_BUDGET, MOST_BUDGET, within_budget
+from rareevent.markov.chain import Chain
+from rareevent.markov.ensemble import simulate
 from rareevent.markov.guide.guide import Guide
 from rareevent.markov.history import trace
-from rareevent.markov.pilot import Pilot
+from rareevent.markov.identity import Identity
+from rareevent.markov.pilot.pilot import Pilot
+from rareevent.markov.pilot.places import Places
+from rareevent.markov.problem import HittingProblem
 from rareevent.markov.result import HittingEstimate, speed_hint
+from rareevent.markov.steppers.loop import CEMETERY, Function
 from rareevent.markov.transitions import Arrays, work_of
 from rareevent.markov.verdict import (
     combine,
@@ -22,14 +27,14 @@ from rareevent.markov.verdict import (
     judge,
     level_not_reached,
     with_cemetery,
+    with_unseen_slices,
 )
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 
-LEAST_BUDGET = 1_000
 FEWEST_COUNTED, MOST_COUNTED = 40, 200  # plain paths, in the check that they end
 MOST_PATHS = 10_000
-FEWEST_ISLANDS, MOST_ISLANDS = 12, 128
+FEWEST_REPLICATES, MOST_REPLICATES = 12, 64
 MOST_NUMBERS_PER_SWEEP = 250_000
 
 
@@ -41,117 +46,149 @@ def hitting_probability(
     *,
     returned: Function | None = None,
     max_steps: int | None = None,
-    budget: int = 1_000_000,
+    clock: Function | None = None,
+    deadline: float | None = None,
+    features: Function | None = None,
+    vectorized: bool = False,
+    budget: int | None = None,
     paths: int = 0,
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
 ) -> HittingEstimate:
-    """P(the chain reaches ``score(x) >= threshold`` before ``returned(x)``, within ``max_steps``).
+    """P(the chain reaches ``score(x) >= threshold`` before ``returned(x)``, and in time).
 
-    ``step(x, rng)`` takes a state (a number, a tuple or a 1-D array) and a NumPy generator, and
-    returns the next state. It may change an array in place, but must remember nothing between
-    calls. ``start`` is a state, or a function ``start(rng)`` that draws one. Functions compiled
-    with ``numba.njit`` run at native speed on all cores. ``budget`` is the most calls of ``step``,
-    pilot included. ``paths`` asks for that many sample paths that hit, at up to a tenth of it.
+    ``step(x, rng)`` takes a state of any kind and a NumPy generator, and returns the next state. It
+    may change the state in place, but must remember nothing between calls. ``start`` is a state,
+    or a function ``start(rng)`` that draws one. A path is late after ``max_steps`` steps, or once
+    ``clock(x) > deadline``. ``features(x)`` gives the numbers that the guide learns from; by
+    default they are those in the state. With ``vectorized``, the functions take a batch of states.
+    Functions compiled with ``numba.njit`` run at native speed on all cores.
 
-    A pilot learns the chance of a hit from each state and time left, starting from ``score``. With
-    that frozen, islands of weighted paths split where it pays and merge elsewhere (the weighted
-    ensemble of Huber and Kim, 1996, with the allocation of Aristoff and Zuckerman, 2020). The
-    estimate is unbiased however poor the pilot. Its error bar comes from the spread of the
-    islands, allows for their skew, and assumes that they met every route that matters. If paths
-    outlast the budget, ``bracket`` bounds what they could add and the interval includes it.
+    ``budget`` is the most calls of ``step``, pilot included. With none, a cheap step gets what an
+    error of 1.5% needs. ``paths`` asks for that many sample paths that hit.
+
+    A pilot learns the chance of a hit from each state and time left, and which rare draws raise it.
+    With that frozen, replicates of weighted paths split where it pays, merge elsewhere, and make
+    those draws often (the weighted ensemble of Huber and Kim, 1996, with the allocation of Aristoff
+    and Zuckerman, 2020). The estimate is unbiased however poor the pilot. Its error bar comes from
+    the spread of the replicates, allows for their skew, and assumes that they met every route that
+    matters. If paths outlast the budget, ``bracket`` bounds what they could add.
     """
-    chain = Chain(step, start, score, threshold, returned)
-    budget = as_count("budget", budget, at_least=LEAST_BUDGET)
+    if budget is not None:
+        budget = as_count("budget", budget, at_least=LEAST_BUDGET, at_most=MOST_BUDGET)
     paths = as_count("paths", paths, at_least=0, at_most=MOST_PATHS)
     if max_steps is not None:
         max_steps = as_count("max_steps", max_steps, at_least=0)
+    chain = Chain(
+        step, start, score, threshold, returned, max_steps=max_steps, clock=clock,
+        deadline=deadline, features=features, vectorized=vectorized,
+    )  # fmt: skip
+    identity = Identity(chain, budget or FIRST_RUNG)
     settings = {**chain.settings, "max_steps": max_steps, "budget": budget, "paths": paths}
-    with Run(
-        "hitting_probability",
-        settings,
-        RunOptions(rng, n_jobs, progress, checkpoint),
-        total=budget,
-        unit="transitions",
-    ) as run:
-        problem = HittingProblem(
-            chain, chain.threshold, max_steps, _patience(chain, max_steps, budget)
+    options = RunOptions(rng, n_jobs, progress, checkpoint)
+    with Run("hitting_probability", settings, options, total=budget, unit="transitions") as run:
+        identity.record(run)
+        estimate, trial_work = within_budget(
+            partial(_solve, chain, identity, paths, run), budget, run
         )
-        estimate = _estimate(problem, budget, paths, run)
-    return replace(estimate, hint=speed_hint(chain), provenance=run.provenance)
+    extra = trial_work + identity.work
+    work = {"work": estimate.work + extra, "pilot_work": estimate.pilot_work + extra}
+    return replace(estimate, hint=speed_hint(chain), provenance=run.provenance, **work)
 
 
-def _patience(chain: Chain, max_steps: int | None, budget: int) -> int:
-    if max_steps is not None and max_steps <= budget // 10:
-        return max_steps
+def _patience(chain: Chain, budget: int) -> int:
+    if chain.max_steps is not None and chain.max_steps <= budget // 10:
+        return chain.max_steps
     affordable = max(budget // 1_000, min(budget // 20, 5_000))
-    return affordable if chain.can_return else min(affordable, 2_000)
+    return affordable if chain.can_end else min(affordable, 2_000)
 
 
-def _estimate(problem: HittingProblem, budget: int, paths: int, run: Run) -> HittingEstimate:
-    chain = problem.chain
-    starts = chain.run(1, 0, run.generator())
-    if chain.random_start:
-        starts = chain.run(int(np.clip(budget / 100, 1_000, 20_000)), 0, run.generator())
+def _solve(
+    chain: Chain, identity: Identity, paths: int, run: Run, budget: int, seeds: np.random.Generator
+) -> tuple[HittingEstimate, float]:
+    """The estimate, and the seconds that a transition took."""
+    count = int(np.clip(budget / 100, 1_000, 20_000)) if chain.random_start else 1
+    starts = chain.run(count, 0, seeds)
     live = starts.outcomes == CEMETERY
-    if problem.max_steps == 0 or not live.any():
-        return decided_at_start(starts, chain.random_start)
-    places = Places(starts.states, starts.scores, starts.steps).take(live)
-    pilot = Pilot(problem, places, budget, run)
-    guide = pilot.learn()
+    if chain.max_steps == 0 or not live.any():
+        return decided_at_start(starts, chain.random_start), 0.0
+    problem = HittingProblem(chain, chain.threshold, chain.max_steps, _patience(chain, budget))
+    budget -= identity.allowance
+    pilot = Pilot(problem, Places.of(chain, starts).take(live), budget, run, seeds)
+    guide, evidence = pilot.learn(), pilot.evidence
+    identity.confirm()
     left = budget - pilot.work
 
-    if pilot.made_progress and not pilot.reached_target:
-        bound = _measure(replace(problem, threshold=pilot.goal), guide, left, 0.0, run)
-        estimate = level_not_reached(bound, pilot.goal, problem.threshold)
-        return replace(estimate, work=pilot.work + bound.work, pilot_work=pilot.work)
-    traced, tracing_work = _sample_paths(problem, guide, left, paths, run) if paths else ((), 0)
-    estimate = _measure(problem, guide, left - tracing_work, pilot.rehearsed, run)
-    work = pilot.work + tracing_work + estimate.work
-    return replace(estimate, work=work, pilot_work=pilot.work, paths=traced)
+    traced, tracing_work, began = (), 0, run.seconds
+    if evidence.made_progress and not evidence.reached_target:
+        bound = _measure(replace(problem, threshold=evidence.goal), guide, left, 0.0, run, seeds)
+        estimate = replace(
+            level_not_reached(bound, evidence.goal, chain.threshold), work=bound.work
+        )
+    else:
+        if paths:
+            traced, tracing_work = _sample_paths(problem, guide, left, paths, run, seeds)
+        estimate = _measure(problem, guide, left - tracing_work, pilot.rehearsed, run, seeds)
+        estimate = with_unseen_slices(estimate, guide.slice_share * pilot.may_lack_slices)
+    work = tracing_work + estimate.work
+    estimate = replace(estimate, work=pilot.work + work, pilot_work=pilot.work, paths=traced)
+    return estimate, (run.seconds - began) / max(work, 1)
 
 
 def _measure(
-    problem: HittingProblem, guide: Guide, budget: int, rehearsed: float, run: Run
+    problem: HittingProblem,
+    guide: Guide,
+    budget: int,
+    rehearsed: float,
+    run: Run,
+    seeds: np.random.Generator,
 ) -> HittingEstimate:
     """The frozen guide's estimate, with a check on paths that may never end."""
-    may_not_end = problem.max_steps != problem.patience
-    outputs = _produce(problem, guide, budget - budget // 40 * may_not_end, run)
-    estimate = judge(combine(outputs), rehearsed)
+    chain, may_not_end = problem.chain, problem.max_steps != problem.patience
+    tasks = _tasks(problem, guide, budget - budget // 40 * may_not_end, seeds)
+    outputs = run.map(simulate, tasks, work=work_of, prefer=chain.prefer)
+    estimate = judge(combine(outputs, chain.has_clock), rehearsed)
     endless = None
     if may_not_end:
-        task = (problem, budget - int(estimate.work), run.generator())
-        [census] = run.map(_census, [task], work=work_of, prefer=problem.chain.prefer)
+        task = (problem, budget - int(estimate.work), *seeds.spawn(1))
+        [census] = run.map(_census, [task], work=work_of, prefer=chain.prefer)
         estimate = replace(estimate, work=estimate.work + work_of(census))
         endless = Estimate.from_hits(census["endless"], census["paths"])
-    return with_cemetery(estimate, outputs, endless, problem.chain.can_return)
+    return with_cemetery(estimate, outputs, endless, chain.can_end)
 
 
-def _produce(problem: HittingProblem, guide: Guide, budget: int, run: Run) -> list[Arrays]:
-    """Run the islands, in tasks whose number depends on the question and not on the workers."""
+def _tasks(
+    problem: HittingProblem, guide: Guide, budget: int, seeds: np.random.Generator
+) -> list[tuple[Any, ...]]:
+    """The replicates, in tasks whose number depends on the question and not on the workers."""
     paths_abreast = budget / guide.path_steps
-    # Islands that share a budget lend to each other, and wide sweeps dilute Python's overhead.
+    # Replicates that share a budget lend to each other, and wide sweeps dilute Python's overhead.
     tasks = 2 ** int(np.clip(math.log2(paths_abreast / 4_000), 0, 4))
-    numbers = paths_abreast * (problem.chain.dimension + 4)
+    numbers = paths_abreast * (problem.chain.size + 4)
     tasks = max(tasks, math.ceil(numbers / MOST_NUMBERS_PER_SWEEP))
-    islands = math.ceil(np.clip(paths_abreast / 12, FEWEST_ISLANDS, MOST_ISLANDS) / tasks)
-    if problem.max_steps is not None and not problem.chain.can_return:
-        islands = max(min(islands, budget // (2 * problem.max_steps * tasks)), math.ceil(4 / tasks))
-    work = [(problem, guide, islands, budget // tasks, rng) for rng in run.generators(tasks)]
-    return run.map(simulate, work, work=work_of, prefer=problem.chain.prefer)
+    replicates = math.ceil(np.clip(paths_abreast / 12, FEWEST_REPLICATES, MOST_REPLICATES) / tasks)
+    if problem.max_steps is not None and not problem.chain.can_end:
+        affordable = budget // (2 * problem.max_steps * tasks)
+        replicates = max(min(replicates, affordable), math.ceil(4 / tasks))
+    return [(problem, guide, replicates, budget // tasks, rng) for rng in seeds.spawn(tasks)]
 
 
 def _sample_paths(
-    problem: HittingProblem, guide: Guide, left: int, count: int, run: Run
+    problem: HittingProblem,
+    guide: Guide,
+    left: int,
+    count: int,
+    run: Run,
+    seeds: np.random.Generator,
 ) -> tuple[tuple[Floats, ...], int]:
     """Paths with every step kept, from a run of their own, and the work that they took."""
-    dimension = problem.chain.dimension
-    budget = min(left // 10, 10_000_000 // (dimension + 5))
-    task = (problem, replace(guide, stride=1), budget, count, run.generator())
+    size = problem.chain.size
+    budget = min(left // 10, 10_000_000 // (size + 5))
+    task = (problem, replace(guide, stride=1), budget, count, *seeds.spawn(1))
     [output] = run.map(trace, [task], work=work_of, prefer=problem.chain.prefer)
-    states = output["states"][:, 0] if dimension == 1 else output["states"]
+    states = output["states"][:, 0] if size == 1 else output["states"]
     return tuple(np.split(states, np.cumsum(output["lengths"]))[:-1]), work_of(output)
 
 

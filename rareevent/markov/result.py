@@ -14,12 +14,18 @@ from rareevent.stats.status import Status
 
 @dataclass(frozen=True, kw_only=True)
 class HittingTime(Result, tag="HittingTime"):
-    """The law of the number of steps to the target, given that the chain gets there."""
+    """The law of the time to the target, given that the chain gets there.
 
-    steps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # those seen, ascending
+    It is in steps, or in the units of the clock where there is one.
+    """
+
+    steps: Ints | Floats = field(
+        default_factory=lambda: np.empty(0, np.int64)
+    )  # those seen, ascending
     probabilities: Floats = field(default_factory=lambda: np.empty(0))
     mean: float = math.nan
     mean_error: float = math.nan
+    by_clock: bool = False
 
     def cdf(self, steps: float) -> float:
         """The share of hits that take at most ``steps`` steps."""
@@ -50,19 +56,20 @@ class HittingEstimate(Estimate, tag="HittingEstimate"):
         """The probability if none of the unfinished paths ever hits, and if all of them do."""
         return self.value, min(self.value + self.cemetery, 1.0)
 
-    def summary(self) -> str:
+    def details(self) -> str:
         lines = [str(self), self.message if self.status is Status.SUCCESS else ""]
         if len(self.hitting_time.steps):
             time = self.hitting_time
             lines.append(
-                f"Steps to the target: mean {time.mean:.4g} +- {time.mean_error:.2g}, "
-                f"90% from {time.quantile(0.05):.0f} to {time.quantile(0.95):.0f}"
+                f"{'Time' if time.by_clock else 'Steps'} to the target: mean {time.mean:.4g} +- "
+                f"{time.mean_error:.2g}, "
+                f"90% from {time.quantile(0.05):g} to {time.quantile(0.95):g}"
             )
         return "\n".join(filter(None, [*lines, self.hint]))
 
 
 def speed_hint(chain: Chain) -> str:
-    if chain.compiled:
+    if chain.compiled or chain.vectorized:
         return ""
     return (
         "This ran as plain Python. With step, score and returned compiled by numba.njit, a cheap "

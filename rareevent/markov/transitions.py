@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.markov.chain import Outcomes, Stopped
+from rareevent.markov.steppers.loop import Outcomes
+from rareevent.randomness.tilts import Slices
 
 Arrays = dict[str, Any]
 
@@ -16,30 +17,36 @@ def work_of(output: Arrays) -> int:
     return int(output["work"])
 
 
+def joined(parts: Sequence[Any]) -> Any:
+    """Named tuples of arrays, end to end."""
+    return type(parts[0])(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def signatures(rows: Floats) -> Floats:
+    """A number for each row, equal where the rows are."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.einsum("ij,j->i", rows, np.sqrt(np.arange(rows.shape[1]) + 2.1))
+
+
 class Transitions(NamedTuple):
-    """Moves of one stride each, from an origin to an end."""
+    """Moves of one stride each, from an origin to an end. States appear as their features."""
 
     origins: Floats  # (moves, dimension)
     origin_scores: Floats
     ages: Ints  # steps from the start to the origin
+    origin_times: Floats
     ends: Floats  # (moves, dimension)
     scores: Floats
     outcomes: Outcomes
     steps: Ints
+    times: Floats
+    factors: Floats  # the weight that undoes a tilt
+    tilted_draws: Ints  # -1 for an ordinary move
+    tilted_uniforms: Floats
     counts: Floats  # how many simulated moves each one stands for
     # These two are NaN where the origins were not drawn with weights.
     densities: Floats  # the chain's own density at the origin over the density sampled, to a factor
     responses: Floats  # a noisy log of the origin's value over that of its score band
-
-    @classmethod
-    def of(cls, origins: Floats, origin_scores: Floats, ages: Ints, stopped: Stopped) -> Self:
-        """Moves that carry no weights."""
-        unknown = np.full(len(origins), np.nan)
-        return cls(origins, origin_scores, ages, *stopped, np.ones(len(origins)), unknown, unknown)
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     @classmethod
     def read(cls, arrays: Arrays) -> Self:
@@ -50,17 +57,34 @@ class Transitions(NamedTuple):
     def size(self) -> int:
         return len(self.scores)
 
-    def signatures(self) -> Floats:
-        """A number for each origin, equal where the states are."""
-        factors = np.sqrt(np.arange(self.origins.shape[1]) + 2.1)
-        with np.errstate(invalid="ignore"):
-            return np.einsum("ij,j->i", self.origins, factors)
-
     def take(self, rows: Any) -> Self:
         return type(self)(*(column[rows] for column in self))
+
+    def ordinary(self, most: int) -> Self:
+        """Up to about ``most`` of the moves that were not tilted."""
+        rows = np.flatnonzero(self.tilted_draws < 0)
+        return self.take(rows[:: len(rows) // most + 1])
 
     def thinned(self, chances: Floats, rng: np.random.Generator) -> Self:
         """Each move kept with its own chance, and counted more for it."""
         rows = np.flatnonzero(rng.random(self.size) < chances)
         kept = self.take(rows)
         return kept._replace(counts=kept.counts / np.minimum(chances[rows], 1.0))
+
+
+class FoundSlices(NamedTuple):
+    """Slices of the draws, each with the state at which it was found."""
+
+    slice_features: Floats
+    slice_scores: Floats
+    slice_draws: Ints
+    slice_lows: Floats
+    slice_highs: Floats
+
+    @classmethod
+    def none(cls, dimension: int) -> Self:
+        return cls(np.empty((0, dimension)), np.empty(0), np.empty(0, np.int64), *np.empty((2, 0)))
+
+    @property
+    def slices(self) -> Slices:
+        return Slices(*self[2:])

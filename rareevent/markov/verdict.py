@@ -1,4 +1,4 @@
-"""From the islands' outputs to an estimate, and whether its error bar can be believed."""
+"""From the replicates' outputs to an estimate, and whether its error bar can be believed."""
 
 import math
 from dataclasses import replace
@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from rareevent.markov.chain import HIT, Stopped
 from rareevent.markov.result import HittingEstimate, HittingTime
+from rareevent.markov.steppers.loop import HIT, Stopped
 from rareevent.markov.transitions import Arrays
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
-from rareevent.stats.trust import replicate_doubt, witness_doubt
+from rareevent.stats.trust import AnyEstimate, replicate_doubt, witness_doubt
 
 MORE = "Raise the budget, or give a score that follows the way to the target more closely."
+_SLICE_SHARE = 0.02
 
 
-def combine(outputs: list[Arrays]) -> HittingEstimate:
+def combine(outputs: list[Arrays], by_clock: bool = False) -> HittingEstimate:
     """The mean over all replicates, with the law of the hitting time."""
     estimates, time_sums, times, time_weights = (
         np.concatenate([output[name] for output in outputs])
@@ -32,6 +33,7 @@ def combine(outputs: list[Arrays]) -> HittingEstimate:
             steps=steps,
             probabilities=np.bincount(places, time_weights) / total,
             mean=float(mean),
+            by_clock=by_clock,
             mean_error=float(residuals.std(ddof=1) * math.sqrt(len(estimates))),
         )
     with np.errstate(divide="ignore"):
@@ -58,15 +60,27 @@ def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
     return estimate if doubt is None else estimate.unreliable(*doubt)
 
 
+def with_unseen_slices(estimate: AnyEstimate, share: float) -> AnyEstimate:
+    """The estimate, unreliable if much of it passed through slices of which some are unknown."""
+    if share < _SLICE_SHARE or not estimate.reliable:
+        return estimate
+    message = (
+        "The target is reached by a rare outcome in the middle of a uniform's range, whose place "
+        "moves with the state, and the pilot could not find it at every state. Test for the rare "
+        "outcomes first, pick with rng.choice(p=...), or raise the budget."
+    )
+    return estimate.unreliable(Status.UNOBSERVED, message)
+
+
 def with_cemetery(
-    estimate: HittingEstimate, outputs: list[Arrays], endless: Estimate | None, can_return: bool
+    estimate: HittingEstimate, outputs: list[Arrays], endless: Estimate | None, can_end: bool
 ) -> HittingEstimate:
     """The estimate with the paths that outlasted the budget; ``endless`` counts plain ones."""
     unfinished, worth = (
         np.mean([output[name] for output in outputs]) for name in ("unfinished", "unfinished_worth")
     )
     if endless is not None and endless.value > 0:
-        cemetery = endless.value if can_return else 1.0
+        cemetery = endless.value if can_end else 1.0
         return truncated(estimate, cemetery, max(cemetery, endless.confidence_interval()[1]))
     # Where plain paths all end, stragglers that the guide rates far below the error bar are no
     # cause for doubt.
@@ -113,8 +127,8 @@ def decided_at_start(starts: Stopped, random_start: bool) -> HittingEstimate:
     if random_start:
         return HittingEstimate.from_hits(hits, len(starts.outcomes), **fields)
     message = "" if hits else (
-        "No step was taken: max_steps is 0, or the start already counts as returned. For a cycle "
-        "that leaves the return set and comes back, start one step outside it."
+        "No step was taken: max_steps is 0, or the start is late or counts as returned. For a "
+        "cycle that leaves the return set and comes back, start one step outside it."
     )  # fmt: skip
     return HittingEstimate(
         scaled_value=float(hits),

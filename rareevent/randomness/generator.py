@@ -17,7 +17,9 @@ from rareevent.randomness.quantiles import exponential, uniform
 
 Shape = tuple[int, ...]
 
-_SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
+_PLAIN = frozenset({float, int, np.float64})
+_SCALARS = _PLAIN | {bool, np.float32, np.int64, np.int32}
+_FEW_COUNTS = 24  # up to this many are quicker to find one by one
 _ONE_SCORE_RANGE = 2**32  # wider ranges of integers take a second score for their low bits
 _SUM_TOLERANCE = math.sqrt(np.finfo(np.float64).eps)
 _SHORT_LIST = 64
@@ -43,7 +45,7 @@ def _law(
     class Method:
         def __set_name__(self, owner: type, name: str) -> None:
             # NumPy's own method then raises NumPy's own error.
-            refuse = getattr(_NumPy, name)
+            refuse = getattr(_NumPy, name.lstrip("_"))
 
             def draw(self: "ScoreGenerator", *given: Any, **named: Any) -> Any:
                 size = named.pop("size", None) if named else None
@@ -57,7 +59,11 @@ def _law(
                     if not valid(*given):
                         return refuse(self, *given, size)
                     if size is not None:
-                        return quantile(self._scores(size), *given)
+                        scores = self._scores(size)
+                        if name in ("poisson", "binomial") and scores.size <= _FEW_COUNTS:
+                            counts = [quantile(each, *given) for each in scores.ravel().tolist()]
+                            return np.array(counts, np.int64).reshape(scores.shape)
+                        return quantile(scores, *given)
                     value = quantile(self._score(), *given)
                     return value if type(value) in (float, int) else value.item()
                 arrays = [np.asarray(each) for each in given]
@@ -112,7 +118,7 @@ class ScoreGenerator(np.random.Generator):
     A draw rises with its score. A permutation takes a score for each item and sorts by them.
     ``choice`` with ``p`` ranks the options from likely to rare, which puts the rare in a tail.
 
-    The methods that are not redefined here (``vonmises``, ``logseries``, ``bytes``, ``spawn``,
+    The methods that are not redefined here (``vonmises``, ``logseries``, ``bytes``,
     ``multivariate_hypergeometric``) draw from ``bit_generator``. Its state shows whether any did.
     """
 
@@ -122,6 +128,9 @@ class ScoreGenerator(np.random.Generator):
 
     def __deepcopy__(self, _: Any) -> Self:
         return self  # a copy of a model that holds it must not repeat the original's draws
+
+    def spawn(self, n_children: int) -> list[Self]:
+        return [self] * n_children  # its draws are independent, whoever makes them
 
     def _scores(self, size: Any, *parameters: Any) -> Floats:
         if type(size) in (int, np.int64) and size >= 0 and not parameters:
@@ -176,15 +185,37 @@ class ScoreGenerator(np.random.Generator):
         out[...] = values
         return out
 
-    normal = _law(_not_negative, lambda z, loc, scale: loc + scale * z, loc=0.0, scale=1.0)
-    lognormal = _law(_not_negative, lambda z, m, s: _exp(m + s * z), mean=0.0, sigma=1.0)
-    uniform = _law(
+    # The commonest draws skip the general way of binding arguments.
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        if size is None and type(loc) in _PLAIN and type(scale) in _PLAIN and scale >= 0:
+            return float(loc + scale * self._score())
+        return self._normal(loc, scale, size)
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+        if size is None and type(mean) in _PLAIN and type(sigma) in _PLAIN and sigma >= 0:
+            return float(_exp(mean + sigma * self._score()))
+        return self._lognormal(mean, sigma, size)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        is_plain = size is None and type(low) in _PLAIN and type(high) in _PLAIN
+        if is_plain and 0 <= high - low < math.inf:
+            return float(low + (high - low) * uniform(self._score()))
+        return self._uniform(low, high, size)
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        if size is None and type(scale) in _PLAIN and scale >= 0:
+            return float(scale * exponential(self._score()))
+        return self._exponential(scale, size)
+
+    _normal = _law(_not_negative, lambda z, loc, scale: loc + scale * z, loc=0.0, scale=1.0)
+    _lognormal = _law(_not_negative, lambda z, m, s: _exp(m + s * z), mean=0.0, sigma=1.0)
+    _uniform = _law(
         lambda low, high: (low <= high) & (high - low < math.inf),
         lambda z, low, high: low + (high - low) * quantiles.uniform(z),
         low=0.0,
         high=1.0,
     )
-    exponential = _law(_not_negative, lambda z, scale: scale * quantiles.exponential(z), scale=1.0)
+    _exponential = _law(_not_negative, lambda z, scale: scale * quantiles.exponential(z), scale=1.0)
     gamma = _law(
         lambda shape, scale: (shape >= 0) & (scale >= 0),
         lambda z, shape, scale: scale * quantiles.gamma(z, shape),

@@ -56,7 +56,8 @@ def test_python_compiled_and_threads_agree():
 
 def test_a_chain_that_never_ends_stops_at_the_budget():
     result = adaptive_multilevel_splitting(lambda x, rng: x, 0, abs, 1, budget=6_400, rng=0)
-    assert (result.status, result.work, result.bracket) == (Status.TRUNCATED, 6_400, (0, 1))
+    assert (result.status, result.bracket) == (Status.TRUNCATED, (0, 1))
+    assert 6_400 - 32 < result.work <= 6_400
 
 
 def test_an_impossible_event_is_extinction():

@@ -9,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rareevent.markov.branching import merge
-from rareevent.markov.chain import CEMETERY, HIT, RETURN, Chain, Stopped
-from rareevent.markov.ensemble import HittingProblem, simulate
+from rareevent.markov.chain import Chain
+from rareevent.markov.ensemble import simulate
 from rareevent.markov.guide.bands import Bands
-from rareevent.markov.guide.cell_model import CellModel
+from rareevent.markov.guide.cell_model import CellModel, Timing
 from rareevent.markov.guide.guide import GROUPS, make_guide
 from rareevent.markov.guide.partition import Partition
+from rareevent.markov.problem import HittingProblem
+from rareevent.markov.steppers.loop import CEMETERY, HIT, RETURN
 from rareevent.markov.transitions import Transitions
+from rareevent.randomness.tilts import Slices, Strata, Tilt
 from validation.problems.markov import at_zero, position, walk
 
 TOP = 8
@@ -27,8 +30,11 @@ def exact_walk_model():
     ends = origins + np.tile([1] * 3 + [-1] * 7, TOP - 1)
     outcomes = np.select([ends == 0, ends == TOP], [RETURN, HIT], CEMETERY).astype(np.int8)
     ones = np.ones(len(ends), np.int64)
-    stopped = Stopped(ends[:, None], ends, outcomes, ones)
-    moves = Transitions.of(origins[:, None], origins, ones, stopped)
+    zeros, unknown = np.zeros(len(ends)), np.full(len(ends), np.nan)
+    moves = Transitions(
+        origins[:, None], origins, ones, zeros, ends[:, None], ends, outcomes, ones, zeros + 0.5,
+        zeros + 1, -ones, zeros, zeros + 1, unknown, unknown,
+    )  # fmt: skip
     partition = Partition.of_bands(Bands.spanning(origins, 40))
     return partition, CellModel(partition, [(moves, 1.0)], TOP)
 
@@ -36,9 +42,10 @@ def exact_walk_model():
 def test_the_model_solves_the_ruin_problem():
     _, model = exact_walk_model()
     start = np.eye(TOP - 1)[0]
-    np.testing.assert_allclose(model.solve(start, 1e12, timed=False).values[0], RUIN, rtol=1e-8)
-    assert model.solve(start, TOP - 1, timed=True).values[0, 0] == pytest.approx(0.3 ** (TOP - 1))
-    assert model.solve(start, TOP - 2, timed=True).values[0, 0] == 0
+    np.testing.assert_allclose(model.solve(start, 1e12, 1).values[0], RUIN, rtol=1e-8)
+    assert model.solve(start, TOP - 1, TOP - 1).values[0, 0] == pytest.approx(0.3 ** (TOP - 1))
+    assert model.solve(start, TOP - 2, TOP - 2).values[0, 0] == 0
+    np.testing.assert_allclose(model.solve_by_clock(start, 1e6).values[0], RUIN, rtol=1e-6)
 
 
 @given(st.lists(st.floats(-1e9, 1e9) | st.sampled_from([-np.inf, np.inf]), min_size=1))
@@ -70,9 +77,14 @@ def test_merging_keeps_the_expected_weight_of_every_path():
     np.testing.assert_allclose(np.mean(results, axis=0), weights * (outcomes == CEMETERY))
 
 
-def test_a_wrong_guide_and_a_tight_budget_leave_no_bias():
-    partition, model = exact_walk_model()
-    guide = make_guide(partition, model, np.zeros(1, np.int64), 1, None, 10_000, 0.3)
+@pytest.mark.parametrize("is_tilted", [False, True])
+def test_a_wrong_guide_and_a_tight_budget_leave_no_bias(is_tilted):
+    _, model = exact_walk_model()
+    start = np.eye(TOP - 1)[0]
+    guide = make_guide(model, model.solve(start, 1e4, 1), Timing(1, np.inf), start, 1, 10_000, 0.3)
+    strata = Strata.of(1, Slices(np.array([0]), np.array([0.25]), np.array([0.35])))
+    tilt = Tilt.of(strata, np.random.default_rng(0).random((TOP - 1, len(strata.lows))) / 150)
+    guide = replace(guide, draws=1, tilt=tilt if is_tilted else None)
     rng = np.random.default_rng(0)
     guide = replace(guide, table=guide.table * rng.lognormal(0, 0.7, guide.table.shape))
     question = HittingProblem(Chain(walk(0.3), 1, position, TOP, at_zero), TOP, None, 10_000)
@@ -82,5 +94,5 @@ def test_a_wrong_guide_and_a_tight_budget_leave_no_bias():
     error = estimates.std() / estimates.size**0.5
     # False alarms: 6e-5. A bias of 15% would be caught.
     assert abs(estimates.mean() - 1) < 4 * error < abs(0.85 * estimates.mean() - 1)
-    # Islands that share a budget are uncorrelated, or the error bar would be wrong.
+    # Replicates that share a budget are uncorrelated, or the error bar would be wrong.
     assert estimates.mean(axis=1).var() == pytest.approx(estimates.var() / 50, rel=0.4)

@@ -71,7 +71,8 @@ def test_scalars_tables_and_broadcasts_agree_and_rise_with_the_score(law):
         draw = getattr(ours(Fixed(score)), name)
         values.append(draw(*parameters))
         assert type(values[-1]) is type(getattr(np.random.default_rng(0), name)(*parameters))
-        np.testing.assert_allclose(draw(*parameters, size=(3, 4)), np.full((3, 4), values[-1]))
+        np.testing.assert_allclose(draw(*parameters, size=(3, 9)), np.full((3, 9), values[-1]))
+        np.testing.assert_allclose(draw(*parameters, size=2), [values[-1]] * 2)
         if parameters:
             broadcast = draw(*parameters[:-1], [parameters[-1]] * 2)
             np.testing.assert_allclose(broadcast, [values[-1]] * 2)

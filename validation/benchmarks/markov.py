@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rareevent import hitting_probability
-from rareevent.markov.chain import Chain, Function
-from rareevent.markov.states import load, store
+from rareevent.markov.chain import Chain
+from rareevent.markov.steppers.loop import Function
+from rareevent.markov.steppers.rows import load, store
 from validation.problems.markov import TUNING, Problem
 
 
@@ -26,7 +27,7 @@ class Cost(NamedTuple):
     seconds: float
 
 
-def fixed_effort_loop(step: Function, score: Function, returned: Function) -> Function:
+def fixed_effort_loop(step: Function, score: Function, returned: Function | None) -> Function:
     def run(like: Any, entrances: Any, levels: Any, max_steps: int, rng: Any) -> tuple[float, int]:
         effort = found = len(entrances)
         ages, next_ages = np.zeros(effort, np.int64), np.zeros(effort, np.int64)
@@ -37,7 +38,9 @@ def fixed_effort_loop(step: Function, score: Function, returned: Function) -> Fu
             for _ in range(effort):
                 parent = parent + 1 if parent + 1 < found else 0
                 state, age = load(entrances, parent, like), ages[parent]
-                while score(state) < level and age < max_steps and not returned(state):
+                while score(state) < level and age < max_steps:
+                    if returned is not None and returned(state):
+                        break
                     state = step(state, rng)
                     age += 1
                 work += age - ages[parent]
@@ -91,7 +94,7 @@ def baseline(problem: Problem, budget: int, runs: int) -> Cost:
 
 
 def ours(problem: Problem, budget: int, runs: int, n_jobs: int | None) -> Cost:
-    """The error is that of the islands about the truth, which few runs already measure well."""
+    """The error is that of the replicates about the truth, which few runs already measure well."""
     problem.solve(hitting_probability, budget=2_000, rng=0)
     began = time.perf_counter()
     results = [

@@ -6,7 +6,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Problem:
     exact: Callable[[], float]
     returned: Function | None = None
     max_steps: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     @functools.cached_property
     def probability(self) -> float:
@@ -34,7 +35,7 @@ class Problem:
     def solve(self, estimator: Function, **options: Any) -> Any:
         return estimator(
             self.step, self.start, self.score, self.threshold,
-            returned=self.returned, max_steps=self.max_steps, **options,
+            returned=self.returned, max_steps=self.max_steps, **self.options, **options,
         )  # fmt: skip
 
 

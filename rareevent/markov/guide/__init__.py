@@ -1,1 +1,6 @@
-"""The learned guide: a small chain on cells of the state space, which values each state."""
+"""What a state is worth, learned from the pilot's moves.
+
+``evidence`` holds the moves. A ``partition`` sorts states into cells, by ``bands`` of the score on
+its natural ``scale`` and of a ``forecast`` of it. The ``cell_model`` is solved for the chance of a
+hit, from which ``guide`` shares out the effort and ``tilting`` chooses the tilts.
+"""

@@ -1,5 +1,6 @@
 """Slices of a number's range, with a quick lookup."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,12 +19,17 @@ class Bands(NamedTuple):
     slot_bands: Ints  # (SLOTS,)
 
     @classmethod
-    def spanning(cls, values: Floats, count: int) -> Self:
-        """About ``count`` bands, none empty; or one for each value, if there are few."""
+    def spanning(
+        cls, values: Floats, count: int, scale: Callable[[Floats], Floats] = np.asarray
+    ) -> Self:
+        """About ``count`` bands, none empty; or one for each value, if there are few.
+
+        They are a compromise between equally full and equally wide on ``scale``.
+        """
         ordered = np.sort(values)
         tops = np.unique(ordered)
         if len(tops) > min(2 * count, MOST_BANDS):
-            shares = np.cumsum(evening_shares(ordered))
+            shares = np.cumsum(evening_shares(scale(ordered)))
             tops = np.unique(ordered[np.searchsorted(shares, np.arange(1, count) / count)])
         tops = tops[tops < ordered[-1]]
         # Halfway to the next value, so that no slot holds both a discrete value and an edge.
@@ -31,7 +37,9 @@ class Bands(NamedTuple):
             halfway = tops / 2 + ordered[np.searchsorted(ordered, tops, side="right")] / 2
         edges = np.where(halfway < ordered[-1], np.fmax(halfway, tops), tops)
         finite = edges[np.isfinite(edges)]
-        low, span = (finite[0], np.ptp(finite) or 1.0) if len(finite) else (0.0, 1.0)
+        # A sentinel far below the rest must not take all the slots.
+        inner = finite[1:-1] if len(finite) > 3 else finite
+        low, span = (inner[0], inner[-1] - inner[0] or 1.0) if len(inner) else (0.0, 1.0)
         slot_width = span / (SLOTS - 4)
         origin = low - 2 * slot_width
         slot_bands = np.searchsorted(edges, origin + slot_width * (np.arange(SLOTS) - 0.5))
@@ -41,6 +49,11 @@ class Bands(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.edges)
+
+    def locate(self, values: Floats) -> Ints:
+        bands = np.zeros(len(values), np.int64)
+        self.subdivide(bands, values)
+        return bands
 
     def subdivide(self, places: Ints, values: Floats) -> None:
         """Replace each place by ``place * size + band of its value``."""

@@ -8,7 +8,7 @@ import numpy as np
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.compiled import cached_njit
 from rareevent.markov.guide.bands import Bands
-from rareevent.markov.guide.leading_score import Foresight
+from rareevent.markov.guide.forecast import Forecast
 from rareevent.markov.transitions import Transitions
 
 MOST_TREE_LEVELS = 8
@@ -22,34 +22,33 @@ class Partition:
     ``2n`` and ``2n + 1`` in the next."""
 
     score_bands: Bands
-    foresight: tuple[Foresight, Bands] | None
+    forecast: tuple[Forecast, Bands] | None
     cuts: Floats  # (levels, nodes) infinite where a node is not cut
     coordinates: Ints  # (levels, nodes)
     leaf_cells: Ints  # (leaves,) ascending; no cell spans two trees
 
     @classmethod
-    def of_bands(cls, score_bands: Bands, foresight: tuple[Foresight, Bands] | None = None) -> Self:
-        roots = score_bands.size * (1 if foresight is None else foresight[1].size)
+    def of_bands(cls, score_bands: Bands, forecast: tuple[Forecast, Bands] | None = None) -> Self:
+        roots = score_bands.size * (1 if forecast is None else forecast[1].size)
         no_trees = np.empty((0, 0)), np.empty((0, 0), np.int64)
-        return cls(score_bands, foresight, *no_trees, np.arange(roots))
+        return cls(score_bands, forecast, *no_trees, np.arange(roots))
 
     def locate(self, states: Floats, scores: Floats) -> Ints:
         """The cell of each state."""
-        cells = np.zeros(len(scores), np.int64)
-        self.score_bands.subdivide(cells, scores)
-        if self.foresight is not None:
-            foresee, bands = self.foresight
-            bands.subdivide(cells, foresee(states, scores))
+        cells = self.score_bands.locate(scores)
+        if self.forecast is not None:
+            forecast, bands = self.forecast
+            bands.subdivide(cells, forecast(states, scores))
         if len(self.cuts):
             _descend(states, self.cuts, self.coordinates, self.leaf_cells, cells)
         return cells
 
     @property
     def cell_bands(self) -> list[Ints]:
-        """The band of each cell: by the user's score and, if there is one, by foresight."""
+        """The band of each cell: by the user's score and, if there is one, by the forecast."""
         first_leaves = np.unique(self.leaf_cells, return_index=True)[1]
         roots = first_leaves >> len(self.cuts)
-        return [roots] if self.foresight is None else list(np.divmod(roots, self.foresight[1].size))
+        return [roots] if self.forecast is None else list(np.divmod(roots, self.forecast[1].size))
 
 
 @cached_njit(nogil=True, no_cfunc_wrapper=True)

@@ -8,10 +8,12 @@ import numpy as np
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.markov.chain import CEMETERY, Chain, Function
+from rareevent.markov.chain import Chain
 from rareevent.markov.hits import Hits
+from rareevent.markov.identity import Identity
 from rareevent.markov.result import HittingEstimate, speed_hint
-from rareevent.markov.states import load, store
+from rareevent.markov.steppers.loop import CEMETERY, Function, States
+from rareevent.markov.steppers.rows import load, store
 from rareevent.markov.transitions import Arrays
 from rareevent.markov.verdict import combine, judge, truncated
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
@@ -50,13 +52,14 @@ def adaptive_multilevel_splitting(
     The work follows from ``particles`` and ``replicates``. ``budget`` only caps it: a replicate
     that runs out of its share stops there, and what it had left goes into ``bracket``.
     """
-    chain = Chain(step, start, score, threshold, returned)
     particles = as_count("particles", particles, at_least=2, at_most=1_000_000)
     discard = max(particles // 5, 1) if discard is None else discard
     discard = as_count("discard", discard, at_most=particles - 1)
     replicates = as_count("replicates", replicates, at_least=2)
     budget = as_count("budget", budget, at_least=replicates)
     limit = budget if max_steps is None else as_count("max_steps", max_steps, at_least=0)
+    chain = Chain(step, start, score, threshold, returned, max_steps=limit)
+    identity = Identity(chain, min(budget, 50 * particles * replicates))
     settings = {
         **chain.settings,
         "max_steps": max_steps,
@@ -72,7 +75,8 @@ def adaptive_multilevel_splitting(
         total=replicates,
         unit="replicates",
     ) as run:
-        sizes = particles, discard, min(limit, budget), budget // replicates
+        identity.record(run)
+        sizes = particles, discard, min(limit, budget), (budget - identity.work) // replicates
         tasks = [(chain, *sizes, each) for each in run.generators(replicates)]
         outputs = run.map(_replicate, tasks, work=1, prefer=chain.prefer)
     estimate = judge(combine(outputs))
@@ -81,13 +85,18 @@ def adaptive_multilevel_splitting(
     elif estimate.status is Status.NO_HIT:
         message = "Every replicate died out below the threshold. Use more particles."
         estimate = estimate.unreliable(Status.EXTINCTION, message)
-    return replace(estimate, hint=speed_hint(chain), provenance=run.provenance)
+    return replace(
+        estimate,
+        work=estimate.work + identity.work,
+        hint=speed_hint(chain),
+        provenance=run.provenance,
+    )
 
 
 def _replicate(
     chain: Chain, particles: int, discard: int, limit: int, budget: int, rng: np.random.Generator
 ) -> Arrays:
-    states, bests, outcomes, ages = chain.run(particles, 0, rng)
+    states, bests, outcomes, ages, _ = chain.run(particles, 0, rng)
     running = outcomes == CEMETERY
     bests[~running & (bests < chain.threshold)] = -math.inf
     rungs, rung_states = np.column_stack([np.arange(particles), ages, bests]), states.copy()
@@ -96,17 +105,17 @@ def _replicate(
         while running.any() and work < budget:
             new, new_states = (
                 np.empty((8 * particles, 3)),
-                np.empty((8 * particles, chain.dimension)),
+                np.empty((8 * particles, *states.shape[1:]), states.dtype),
             )
             count, steps, failed = chain.call(
-                _climbing_loop, states, ages, bests, running, limit, budget - work,
+                _record_loop, states, ages, bests, running, limit, budget - work,
                 chain.threshold, rng, new, new_states,
             )  # fmt: skip
             if failed >= 0:
-                raise chain.nan_score(states[failed])
+                raise chain.nan_error(states, failed)
             rungs, rung_states = (
                 np.vstack([rungs, new[:count]]),
-                np.vstack([rung_states, new_states[:count]]),
+                np.concatenate([rung_states, new_states[:count]]),
             )
             work += steps
         hit = bests >= chain.threshold
@@ -122,7 +131,10 @@ def _replicate(
         copies = np.column_stack([losers, rungs[entries, 1:]])
         states[losers], ages[losers], bests[losers] = rung_states[entries], *copies[:, 1:].T
         running[losers] = bests[losers] < chain.threshold
-        rungs, rung_states = np.vstack([rungs, copies]), np.vstack([rung_states, states[losers]])
+        rungs, rung_states = (
+            np.vstack([rungs, copies]),
+            np.concatenate([rung_states, states[losers]]),
+        )
     hits = Hits(1)
     hits.add(np.zeros(hit.sum(), np.int64), ages[hit], np.full(hit.sum(), weight))
     return hits.arrays() | {
@@ -131,10 +143,10 @@ def _replicate(
     }
 
 
-def _climbing_loop(step: Function, score: Function, returned: Function) -> Function:
-    def climb(
+def _record_loop(step: Function, score: Function, returned: Function | None) -> Function:
+    def run_paths(
         like: Any,
-        states: Floats,
+        states: States,
         ages: Ints,
         bests: Floats,
         running: Bools,
@@ -143,7 +155,7 @@ def _climbing_loop(step: Function, score: Function, returned: Function) -> Funct
         threshold: float,
         rng: np.random.Generator,
         rungs: Floats,
-        rung_states: Floats,
+        rung_states: States,
     ) -> tuple[int, int, int]:
         """Run paths in place until they end, the rungs are full or the budget is spent.
 
@@ -162,15 +174,18 @@ def _climbing_loop(step: Function, score: Function, returned: Function) -> Funct
                 if value != value:
                     store(states, path, state)
                     return count, work, path
-                lost = value < threshold and returned(state)
+                lost = False
+                if returned is not None and value < threshold and returned(state):
+                    lost = True
                 going = value < threshold and age < limit and not lost
                 if value > best and not lost:
                     best = value
                     rungs[count, PATH], rungs[count, AGE], rungs[count, SCORE] = path, age, value
                     store(rung_states, count, state)
+                    state = load(rung_states, count, like)  # a copy, since the step may change it
                     count += 1
             store(states, path, state)
             ages[path], bests[path], running[path] = age, best, going
         return count, work, -1
 
-    return climb
+    return run_paths

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from rareevent.arguments import as_count
 from rareevent.arrays import Bools, Floats
 from rareevent.compiled import cached_njit
-from rareevent.markov.chain import CEMETERY, HIT, RETURN
+from rareevent.markov.steppers.loop import CEMETERY, HIT, RETURN
 from rareevent.stats.result import Result
 
 _MOST_BAND_ENTRIES = 10**8

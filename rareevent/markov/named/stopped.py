@@ -7,7 +7,9 @@ import numpy as np
 
 from rareevent.arguments import as_count
 from rareevent.arrays import Ints
-from rareevent.markov.chain import CEMETERY, HIT, RETURN, Chain, Function
+from rareevent.markov.chain import Chain
+from rareevent.markov.identity import Identity
+from rareevent.markov.steppers.loop import CEMETERY, HIT, RETURN, Function
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.stats.estimate import Estimate
 
@@ -31,7 +33,7 @@ class StoppedEstimate(Estimate, tag="StoppedEstimate"):
         at_most = Estimate.from_hits(self.hits + self.cemetery, paths)
         return self.confidence_interval(level)[0], at_most.confidence_interval(level)[1]
 
-    def summary(self) -> str:
+    def details(self) -> str:
         low, high = self.bracket()
         return (
             f"{self}\n{self.hits:,} hit, {self.returns:,} returned, {self.cemetery:,} ran out of "
@@ -59,8 +61,9 @@ def simulate_stopped(
     in the target is a hit even when ``max_steps`` is 0. The estimate is unbiased for this truncated
     event, and its interval is the exact binomial one.
     """
-    chain = Chain(step, start, score, threshold, returned)
     max_steps, samples = as_count("max_steps", max_steps, at_least=0), as_count("samples", samples)
+    chain = Chain(step, start, score, threshold, returned, max_steps=max_steps)
+    identity = Identity(chain, 10 * samples)
     settings = {"step": step, "start": start, "score": score, "threshold": threshold}
     with Run(
         "simulate_stopped",
@@ -69,6 +72,7 @@ def simulate_stopped(
         total=samples,
         unit="paths",
     ) as run:
+        identity.record(run)
         batches = min(max(-(-samples // _BATCH), 8), samples)
         sizes = [(samples + index) // batches for index in range(batches)]
         tasks = [(chain, size, max_steps, run.generator()) for size in sizes]
@@ -76,7 +80,7 @@ def simulate_stopped(
     estimate = Estimate.from_hits(
         totals[HIT],
         samples,
-        work=int(totals[-1]),
+        work=int(totals[-1]) + identity.work,
         work_unit="transitions",
         provenance=run.provenance,
     )

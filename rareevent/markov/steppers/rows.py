@@ -1,7 +1,7 @@
-"""A chain's state (a number, tuple or 1-D array) to and from one row of a float array.
+"""Taking a state out of a batch and putting it back, in plain Python and in compiled code.
 
-``load(rows, index, like)`` and ``store(rows, index, state)`` work in plain Python and in compiled
-code. ``like`` is an example state, which says what to rebuild.
+In Python a batch is an array of objects, and ``like`` is the function that copies one. Compiled
+code holds each state as a row of floats, and ``like`` is an example that says what to rebuild.
 """
 
 from typing import Any
@@ -16,48 +16,28 @@ from rareevent.arrays import Floats
 LARGEST_EXACT_INTEGER = 2**53
 _TOO_LARGE = "an integer in the state passed 2**53; use a float, or split it into several integers"
 _WRONG_LENGTH = "step must return a state with as many numbers as the start has"
-_WHOLE = (int, np.integer, np.bool_)
-_SEQUENCES = (tuple, list)
 
 
-def as_row(state: Any) -> Floats:
-    """``state`` as a flat float array, or an error that says what a state may be."""
+def as_row(state: Any) -> Floats | None:
+    """``state`` as a flat float array, if it is a number, or a flat tuple or an array of them."""
     try:
         values = np.asarray(state)
-    except ValueError:  # ragged
-        values = np.empty(0)
-    if values.dtype.kind not in "biuf" or values.ndim > 1 or values.size == 0:
-        raise TypeError(f"a state must be a number, or a tuple or 1-D array of numbers: {state!r}")
+    except (ValueError, TypeError):  # ragged
+        return None
+    is_flat = values.ndim <= 1 or isinstance(state, np.ndarray)
+    if values.dtype.kind not in "biuf" or values.size == 0 or not is_flat:
+        return None
     return values.astype(np.float64).ravel()
 
 
-def load(rows: Floats, index: int, like: Any) -> Any:
-    """The state held in a row. In compiled code an array state reuses the memory of ``like``."""
-    if isinstance(like, np.ndarray):
-        if like.dtype == rows.dtype:
-            return rows[index].copy()
-        state = rows[index].astype(like.dtype)
-        # An integer start may have moved on to fractions.
-        return state if state.tolist() == rows[index].tolist() else rows[index].copy()
-    if isinstance(like, _SEQUENCES):
-        return _rebuild(like, map(_restore, rows[index].tolist(), like))
-    return _restore(rows.item(index, 0), like)
+def load(states: Any, index: int, like: Any) -> Any:
+    """A state that may be changed. In compiled code an array reuses the memory of ``like``."""
+    return like(states[index])
 
 
-def store(rows: Floats, index: int, state: Any) -> None:
-    """Write a state into a row."""
-    values = state.tolist() if isinstance(state, np.ndarray) else state
-    if not isinstance(values, _SEQUENCES):
-        values = (values,)
-    if len(values) != rows.shape[1]:
-        raise ValueError(f"{_WRONG_LENGTH}, got {state!r}")
-    for column, value in enumerate(values):
-        if type(value) is not float:
-            if not isinstance(value, _WHOLE):
-                value = as_row(value).item()
-            elif abs(int(value)) > LARGEST_EXACT_INTEGER:
-                raise ValueError(_TOO_LARGE)
-        rows[index, column] = value
+def store(states: Any, index: int, state: Any) -> None:
+    """Keep a state. An array is copied, since it may be a buffer that the step reuses."""
+    states[index] = state.copy() if isinstance(state, np.ndarray) else state
 
 
 def widened(like: Any, numba_type: Any) -> Any:
@@ -74,14 +54,17 @@ def widened(like: Any, numba_type: Any) -> Any:
     raise TypeError(f"step must return a state like the start, {like!r}, but returns {numba_type}")
 
 
+def rebuilt(row: Floats, like: Any) -> Any:
+    """The state that a row holds, for use in Python."""
+    if isinstance(like, np.ndarray):
+        return row.astype(like.dtype).reshape(like.shape)
+    if isinstance(like, tuple):
+        return _rebuild(like, (type(each)(x).item() for each, x in zip(like, row, strict=True)))
+    return type(like)(row[0]).item()
+
+
 def _rebuild(like: Any, values: Any) -> Any:
     return like._make(values) if hasattr(like, "_make") else type(like)(values)
-
-
-def _restore(value: float, like: Any) -> Any:
-    if type(like) is float or not (isinstance(like, _WHOLE) and value.is_integer()):
-        return value
-    return bool(value) if type(like) in (bool, np.bool_) and 0 <= value <= 1 else int(value)
 
 
 def _members(state_type: Any) -> list[Any]:
@@ -148,31 +131,32 @@ def _borrowed(_: Any, array: Any) -> Any:
 
 
 @overload(load)
-def _compiled_load(rows, index, like):  # type: ignore[no-untyped-def]
-    def load_array(rows, index, like):  # type: ignore[no-untyped-def]
-        for column in range(rows.shape[1]):
-            like[column] = rows[index, column]
-        return _borrowed(like)
+def _compiled_load(states, index, like):  # type: ignore[no-untyped-def]
+    def load_array(states, index, like):  # type: ignore[no-untyped-def]
+        state = _borrowed(like)
+        for column in range(states.shape[1]):
+            state.flat[column] = states[index, column]
+        return state
 
     if isinstance(like, types.Array):
         return load_array
-    return lambda rows, index, like: _load_numbers(rows, index, like)
+    return lambda states, index, like: _load_numbers(states, index, like)
 
 
 @overload(store)
-def _compiled_store(rows, index, state):  # type: ignore[no-untyped-def]
+def _compiled_store(states, index, state):  # type: ignore[no-untyped-def]
     is_whole = isinstance(getattr(state, "dtype", None), types.Integer)
 
-    def store_array(rows, index, state):  # type: ignore[no-untyped-def]
-        if len(state) != rows.shape[1]:
+    def store_array(states, index, state):  # type: ignore[no-untyped-def]
+        if state.size != states.shape[1]:
             raise ValueError(_WRONG_LENGTH)
-        for column in range(rows.shape[1]):
-            if is_whole and abs(state[column]) > LARGEST_EXACT_INTEGER:
+        for column in range(states.shape[1]):
+            if is_whole and abs(state.flat[column]) > LARGEST_EXACT_INTEGER:
                 raise ValueError(_TOO_LARGE)
-            rows[index, column] = state[column]
+            states[index, column] = state.flat[column]
 
-    def store_numbers(rows, index, state):  # type: ignore[no-untyped-def]
-        if not _store_numbers(rows, index, state):
+    def store_numbers(states, index, state):  # type: ignore[no-untyped-def]
+        if not _store_numbers(states, index, state):
             raise ValueError(_TOO_LARGE)
 
     return store_array if isinstance(state, types.Array) else store_numbers
