@@ -3,7 +3,8 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,20 +58,13 @@ class Asking:
             return lm.load(self.name, revision=self.revision, **self.loading)
         return lm.load(other, **self.loading)
 
-    def each_prompt(
-        self, question: str, estimator: Function, model: "Model", *args: Any, **options: Any
-    ) -> Answers:
-        """One run for each prompt."""
-        model.start(self.prompts, self.max_tokens)  # a bad last prompt should not cost a wait
-        return {
-            self.label(question, index): estimator(model, prompt, *args, **self.options(**options))
-            for index, prompt in enumerate(self.prompts)
-        }
-
     def expectations(self, model: "Model", observable: Any, samples: int | None) -> Answers:
         """One run for all prompts: each prompt's result, then their mean."""
         from rareevent import lm
 
+        for index, prompt in enumerate(self.prompts):
+            with self.naming(observable.name, index):
+                model.start(prompt, self.max_tokens)
         options = self.options(samples=samples)
         result: Any = lm.expectation(model, self.prompts, observable, **options)
         answers: Answers = {}
@@ -81,16 +75,30 @@ class Asking:
             answers[f"{question}, over all prompts" if estimate.per_prompt else question] = estimate
         return answers
 
+    @contextmanager
+    def naming(self, question: str, index: int) -> Iterator[None]:
+        """Add to any error which of several prompts it came from."""
+        try:
+            yield
+        except Exception as error:
+            if len(self.prompts) > 1:
+                error.add_note(self.label(question, index))
+            raise
+
     def label(self, question: str, index: int) -> str:
         if len(self.prompts) == 1:
             return question
-        text = str(self.prompts[index])
+        prompt = self.prompts[index]
+        is_chat = len(prompt) and isinstance(prompt[-1], dict)
+        text = str(prompt[-1].get("content") if is_chat else prompt)
         text = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 3]}..."
         return f"{question}, prompt {index + 1}: {text!r}"
 
 
 model_argument = click.argument("model")
-budget_option = click.option("--budget", type=count, help="The most tokens for each result.")
+budget_option = click.option(
+    "--budget", type=count, help="The most tokens for each prompt, which they may share."
+)
 samples_option = click.option("--samples", type=count, help="Completions for each prompt.")
 phrase_options = with_options(
     click.argument("phrase", nargs=-1),

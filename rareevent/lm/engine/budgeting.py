@@ -21,12 +21,14 @@ def spend_in_batches(
     *,
     row_cost: float,
     batch_cost: float = 0,
+    fewest: int = 1,
 ) -> list[Batch]:
     """Run ``task(prefixes, rng)`` on the rows of ``start`` in turn, till ``budget`` is spent.
 
     A batch costs at most ``batch_cost`` plus ``row_cost`` for each row, and reports its
     ``"charge"``. Each round fits the budget at worst, and the next spends what it left. The number
     of samples so depends on their lengths, which biases a mean by the order of one sample's part.
+    A later round has ``fewest`` rows or more, unless the first had fewer.
     """
     batches: list[Batch] = []
     least = 1
@@ -37,7 +39,8 @@ def spend_in_batches(
         finished = run.map(task, tasks, work=lambda batch: float(batch["charge"]))
         budget -= sum(max(float(batch["charge"]), rows) for batch in finished)
         batches += finished
-        least = max(least, rows // 8)  # much smaller batches are slow, and thin less well
+        # Much smaller batches are slow, and thin less well.
+        least = max(least, rows // 8, min(rows, fewest))
     return batches
 
 

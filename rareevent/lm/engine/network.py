@@ -152,3 +152,10 @@ def right_aligned(array: Ints) -> Ints:
     result = np.full((len(array), width), PAD, dtype=np.int64)
     result[np.arange(width) >= width - lengths[:, None]] = array[present]
     return result
+
+
+def distinct_rows(array: Ints) -> tuple[Ints, Ints]:
+    """The first row of each kind, and each row's kind. The order is kept."""
+    keys = np.ascontiguousarray(array).view(f"V{array.itemsize * array.shape[1]}").ravel()
+    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    return np.unique(firsts[kinds], return_inverse=True)

@@ -81,7 +81,8 @@ class NextTokens:
         states = self._hidden(self._hidden_rows).float()
         if width is not None and width < states.shape[1]:
             states = states @ _projection(states.shape[1], width, states.device)
-        return to_host(states)
+            states = states.clamp_(-6e4, 6e4).half()  # ample for features, at half the bytes
+        return to_host(states).astype(np.float32, copy=False)
 
     def probabilities(self) -> Floats:
         """Every probability, ``(rows, vocabulary)``. For small cases: it leaves the fast path."""

@@ -44,6 +44,8 @@ class GradientVariance(Result, tag="GradientVariance"):
     control_variate: Estimate
     coefficient: float  # cross-fitted; pass it to ``sequence_loss``
     provenance: Provenance | None = None
+    # (prompts, 3): each prompt's mean term in the three variances, for resampling prompts.
+    per_prompt: Floats | None = None
 
     @property
     def potential_ratio(self) -> float:
@@ -113,10 +115,12 @@ def gradient_variance(
         raise ValueError("a gradient is not finite; load the model in float32")
     plain, potential = sketches[:, 0], sketches[:, 1]
     fitted, coefficient = cross_fit(plain, potential)
+    terms = np.array([_squared_deviations(each) for each in (plain, potential, fitted)])
     return GradientVariance(
-        plain=_total_variance(plain),
-        potential=_total_variance(potential),
-        control_variate=_total_variance(fitted),
+        plain=_total_variance(terms[0]),
+        potential=_total_variance(terms[1]),
+        control_variate=_total_variance(terms[2]),
+        per_prompt=terms.reshape(3, len(start), samples).mean(axis=2).T,
         coefficient=coefficient,
         provenance=run.provenance,
     )
@@ -181,10 +185,13 @@ def _terms(start: Prefixes, tokens: Ints, loss: TokenSum) -> torch.Tensor:
     return terms.of(logits(model))[:, 0]
 
 
-def _total_variance(gradients: Floats) -> Estimate:
+def _squared_deviations(gradients: Floats) -> Floats:
     count = len(gradients)
     squares = np.square(gradients - gradients.mean(axis=0), dtype=np.float64).sum(axis=1)
-    terms = squares * count / (count - 1)
+    return squares * count / (count - 1)
+
+
+def _total_variance(terms: Floats) -> Estimate:
     estimate = Estimate.from_samples(terms, quantity="nonnegative")
     if not terms.any():
         return estimate

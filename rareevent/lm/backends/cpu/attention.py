@@ -81,7 +81,7 @@ def _attend(
                     weights[member, head, position] = score * scale + offsets[row, position]
         for member in members:
             for head in range(heads):
-                log_totals[first + member, head] = _softmax(weights[member, head])
+                log_totals[first + member, head] = softmax(weights[member, head])
         for position in range(positions):
             for member in members:
                 row = first + member
@@ -101,12 +101,13 @@ def _address(array: Singles, row: int, head: int) -> np.int64:
 
 
 @cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-def _softmax(scores: Singles) -> np.float32:
+def softmax(scores: Singles) -> np.float32:
     """In place. Returns the log of the total."""
     top, total = largest(scores), np.float32(0)
     for index in range(len(scores)):
         scores[index] = vector_exp(scores[index] - top)
         total += scores[index]
+    factor = np.float32(1) / total
     for index in range(len(scores)):
-        scores[index] /= total
+        scores[index] *= factor
     return top + np.log(total)

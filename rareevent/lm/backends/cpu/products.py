@@ -46,7 +46,7 @@ class PackedWeight:
     def multiply(self, rows: Singles, bias: Singles | None, result: Singles) -> None:
         """Set ``result`` to ``rows @ weight.T + bias``. All are contiguous."""
         shared = rows, self._no_bias if bias is None else bias, result
-        split_rows(_multiply, (self._panels, self._firsts), shared, rows.size * PANEL // 16)
+        split_rows(multiply_panels, (self._panels, self._firsts), shared, rows.size * PANEL // 16)
 
 
 def aligned_empty(shape: tuple[int, ...]) -> Singles:
@@ -114,7 +114,9 @@ def _tile(_context: Any, arguments: Any, _height: Any) -> Any:
 
 
 @cached_njit(nogil=True)
-def _multiply(panels: Singles, firsts: Any, rows: Singles, bias: Singles, result: Singles) -> None:
+def multiply_panels(
+    panels: Singles, firsts: Any, rows: Singles, bias: Singles, result: Singles
+) -> None:
     count, depth = rows.shape
     width, tiles = result.shape[1], -(-count // _TILE_ROWS)
     # Each tile fetches its share of the next panel, so that memory is read during arithmetic.

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from rareevent.lm.backends.cpu.attention import attend_in_slots
+from rareevent.lm.backends.cpu.products import SUITS_THIS_CPU
+from rareevent.lm.backends.cpu.prompt_attention import attend_to_prompts
 from rareevent.lm.backends.cpu.switch import kernels_serve
 from rareevent.lm.backends.transformers.page import Page
 
@@ -98,6 +100,8 @@ def _attend_to_prompts(
     queries: Tensor, stores: tuple[Tensor, Tensor], page: Page, offsets: Tensor | None, scale: float
 ) -> tuple[Tensor, ...]:
     slots, members, places = page.groups(queries.device)
+    if SUITS_THIS_CPU and kernels_serve(stores[0]):
+        return attend_to_prompts(queries, stores, slots, page.origins, offsets, scale)
     offsets = None if offsets is None else offsets[members][:, None]
     parts = _attend_to(queries[members].transpose(1, 2), stores, slots, offsets, scale)
     return tuple(part.transpose(1, 2).flatten(0, 1)[places] for part in parts)

@@ -21,7 +21,7 @@ from rareevent.lm.backends.transformers.probing import Trial
 from rareevent.lm.backends.transformers.source import Source
 from rareevent.lm.backends.transformers.weights import full_digest, sampled_digest
 from rareevent.lm.engine.law import Law
-from rareevent.lm.engine.network import PAD, Forward, History, Network
+from rareevent.lm.engine.network import PAD, Forward, History, Network, distinct_rows
 from rareevent.lm.engine.next_tokens import NextTokens, take_rows
 from rareevent.lm.engine.transfers import is_out_of_memory, to_device
 from rareevent.lm.engine.vocabulary import TokenizerVocabulary
@@ -188,7 +188,7 @@ class TransformersNetwork(Network):
     def _forward(self, memory: Memory, history: History, tokens: Ints) -> Forward:
         # A node fixes all that came before it, except where nodes are bare tokens.
         parents = history.joined() if isinstance(memory, NoMemory) else history.last[:, None]
-        distinct, copies = _distinct_rows(np.hstack([parents, tokens]))
+        distinct, copies = distinct_rows(np.hstack([parents, tokens]))
         history, tokens = history.select(distinct), tokens[distinct]
         nodes = memory.hold(np.full(tokens.shape, PAD, dtype=np.int64))
         outputs, order, work = [], [], 0
@@ -234,13 +234,6 @@ class TransformersNetwork(Network):
         logits = output.logits[:, -1].float().contiguous().to(self.device)
         hidden = seen[-1][:, -1].contiguous() if seen else logits[:, :0]
         return _Output(logits, hidden, output.get("cache"))
-
-
-def _distinct_rows(array: Ints) -> tuple[Ints, Ints]:
-    """The first row of each kind, and each row's kind. The order is kept, for the cache's sake."""
-    keys = np.ascontiguousarray(array).view(f"V{array.itemsize * array.shape[1]}").ravel()
-    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    return np.unique(firsts[kinds], return_inverse=True)
 
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:

@@ -44,7 +44,7 @@ class Page:
         previous: "Page | None",
     ) -> None:
         self.nodes, self.shares, self.rows = nodes, shares, len(nodes)
-        self._prompts, self._origins = history.prompts, history.origins
+        self._prompts, self.origins = history.prompts, history.origins
         self._past_lengths = history.total_lengths
         self._own_lengths = (history.lengths if shares else self._past_lengths) + nodes.shape[1]
         self.past = int(self._past_lengths.max())
@@ -68,7 +68,7 @@ class Page:
     @_for_all_layers
     def groups(self, device: torch.device) -> tuple[Tensor, ...]:
         """Each prompt's slots; its rows, filled up with row 0; and each row's place among those."""
-        counts, order = np.bincount(self._origins), np.argsort(self._origins, kind="stable")
+        counts, order = np.bincount(self.origins), np.argsort(self.origins, kind="stable")
         filled = np.arange(counts.max()) < counts[:, None]
         members, places = np.zeros(filled.shape, np.int64), np.empty_like(order)
         members[filled], places[order] = order, np.flatnonzero(filled)
@@ -102,7 +102,7 @@ class Page:
     @_for_all_layers
     def _both_parts(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Each row's shared and own slots side by side, and where the model sees each."""
-        shared = self.groups(device)[0][to_device(self._origins, device)]
+        shared = self.groups(device)[0][to_device(self.origins, device)]
         own, lengths = self.own(device), to_device(self._own_lengths, device)[:, None]
         before, within = (torch.arange(-part.shape[1], 0, device=device) for part in (shared, own))
         columns = torch.cat([before - lengths, within.expand_as(own)], 1) + self.width
