@@ -16,8 +16,8 @@ from rareevent.stats.weighted_sample import WeightedSample
 # What each draw adds to a sum, from its score and its row.
 Payoff = Callable[[Floats, Ints], Floats]
 
-_MOST_UNTESTED = 20.0
-_LARGEST_ERROR = 0.55  # relative; beyond it the interval spans a factor of ten
+_MOST_SKEW = 0.4
+_LARGEST_ERROR = 0.52  # relative; beyond it the interval spans a factor of ten
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,17 +99,17 @@ class AuditedSample(WeightedSample, tag="AuditedSample"):
         pooled = Estimate.from_samples(totals, log_scale=math.log(scale), **fields)
         corrections = (true - terms[audited]) / scale / self.chances[audited]
         seen = float(corrections**2 @ (1 - self.chances[audited]))
-        variance = max(seen, _plausible_variance((plausible - terms) / scale, self.chances))
-        error = math.sqrt(pooled.scaled_error**2 + variance)
+        unseen, third = _plausible_moments((plausible - terms) / scale, self.chances)
+        error = math.sqrt(pooled.scaled_error**2 + max(seen, unseen))
         estimate = dataclasses.replace(
             pooled,
             scaled_value=pooled.scaled_value + float(corrections.sum()),
             scaled_error=error,
             degrees_of_freedom=max(min(len(audited) // 2, self.replicate_count - 1), 2),
-            skewness=0.0,
+            skewness=float(np.clip(third / (error**3 + 1e-300), -_MOST_SKEW, _MOST_SKEW)),
         )
         is_clear = error < _LARGEST_ERROR * estimate.scaled_value
-        if estimate.quantity == "real" or (is_clear and self.untested_share < _MOST_UNTESTED):
+        if estimate.quantity == "real" or (is_clear and self.untested_share < len(audited)):
             return estimate
         if estimate.scaled_value <= 0:
             estimate = dataclasses.replace(estimate, scaled_value=0.0)
@@ -125,8 +125,8 @@ def _excesses(scores: Floats, level: float) -> Floats:
     return np.subtract(scores, level, out=np.zeros(len(scores)), where=scores > level)
 
 
-def _plausible_variance(changes: Floats, chances: Floats) -> float:
-    """The squared error that these changes to the terms would leave after the audit.
+def _plausible_moments(changes: Floats, chances: Floats) -> tuple[float, float]:
+    """The mean square and cube of the error that the audit would leave of these changes.
 
     The rows that an audit hardly ever visits leave their plain sum, and not a variance.
     """
@@ -135,4 +135,7 @@ def _plausible_variance(changes: Floats, chances: Floats) -> float:
     order = np.argsort(sizes / chances)
     sampled = np.append(0, np.cumsum((sizes**2 * (1 / chances - 1))[order]))
     unvisited = sizes.sum() - np.append(0, np.cumsum(sizes[order]))
-    return float((sampled + unvisited**2).min())
+    cut = int((sampled + unvisited**2).argmin())
+    signed, chances = changes[rows][order], chances[order]
+    third = signed[:cut] ** 3 @ (1 / chances[:cut] - 1) ** 2 + signed[cut:].sum() ** 3
+    return float(sampled[cut] + unvisited[cut] ** 2), float(third)

@@ -9,6 +9,7 @@ from rareevent.static.surrogate.pool import REPLICATES, Pool
 from rareevent.stats.audited_sample import AuditedSample
 
 _DEFENSIVE_SHARE = 0.25
+_LEAST_REACH = 1.15
 
 
 def audit_chances(pool: Pool, spread: float, calls: int) -> Floats:
@@ -36,8 +37,13 @@ def audit(
     places = np.searchsorted(np.cumsum(chances[order]), rng.random() + np.arange(calls))
     audited = np.unique(order.take(places, mode="clip"))
     checked = question.call(pool.points[audited])
-    found = float(np.sqrt(np.mean(surrogate.errors(checked)[1] ** 2))) + 1e-100
-    plausible, untested_share = _plausible_scores(pool, question.threshold, found, rng)
+    clearance, errors = surrogate.errors(checked)
+    # A score of 0 and 1 is mistaken only near its boundary, so the far side is judged by itself.
+    farthest = errors[np.argsort(clearance)[: max(len(errors) // 8, 5)]]
+    true_scores = question.scores(checked.responses)
+    changes = 1.0 * (true_scores >= question.threshold) - (clearance >= 0)
+    growth = changes @ (pool.weights / chances)[audited] / (pool.probability + 1e-300)
+    reach = _LEAST_REACH * float(np.clip(1 + growth, 1, 100))
     return AuditedSample(
         scores=prediction.scores,
         log_weights=np.log(pool.weights.clip(1e-320) * REPLICATES),
@@ -46,19 +52,28 @@ def audit(
         method="surrogate",
         chances=chances,
         audited=audited,
-        true_scores=question.scores(checked.responses),
-        plausible_scores=plausible,
-        untested_share=untested_share,
+        true_scores=true_scores,
+        plausible_scores=_plausible_scores(pool, question.threshold, _size(errors), reach, rng),
+        untested_share=_untested_share(pool, _size(farthest)),
     )
 
 
+def _size(errors: Floats) -> float:
+    return float(np.sqrt(np.mean(errors**2))) + 1e-100
+
+
+def _untested_share(pool: Pool, spread: float) -> float:
+    """What errors of this size could hide beyond what ``Pool.doubt`` allows, over the event."""
+    chances = special.ndtr(-np.abs(pool.prediction.clearance) / spread)
+    return float(pool.weights @ (chances - pool.doubt(spread))) / (pool.probability + 1e-300)
+
+
 def _plausible_scores(
-    pool: Pool, threshold: float, spread: float, rng: np.random.Generator
-) -> tuple[Floats, float]:
-    """Scores with errors of this size, within what ``Pool.doubt`` allows; and what it rules out."""
+    pool: Pool, threshold: float, spread: float, reach: float, rng: np.random.Generator
+) -> Floats:
+    """Scores with errors of this size, within what ``Pool.doubt`` allows."""
     clearance, scores = pool.prediction.clearance, pool.prediction.scores
     stretch = 1 + spread * rng.standard_normal(len(scores)) / np.where(clearance, clearance, 1e-100)
-    chances, allowed = special.ndtr(-np.abs(clearance) / spread), pool.doubt(spread)
+    chances, allowed = special.ndtr(-np.abs(clearance) / spread), pool.doubt(spread, reach)
     is_ruled_out = (stretch < 0) & (rng.random(len(scores)) * chances > allowed)
-    plausible = np.where(is_ruled_out, scores, threshold + (scores - threshold) * stretch)
-    return plausible, float(pool.weights @ (chances - allowed)) / (pool.probability + 1e-300)
+    return np.where(is_ruled_out, scores, threshold + (scores - threshold) * stretch)

@@ -17,10 +17,10 @@ from rareevent.static.surrogate.transforms import Features
 _DESIGN_REACH = 5.3  # standard deviations in one direction, beside a typical one in each other
 _CANDIDATES = 256
 _BATCH_STEP = 4  # batches are multiples of this, to keep workers busy
-_SEARCH_GROWTH = 1.6  # of the calls, between two searches for the surrogate's form
+_GROWTH = 1.5  # of the calls, between two searches for the surrogate's form
 _FIRST_TRAINING, _LARGEST_RESERVE = 120, 3_000
 _SURPRISE = 4.0  # standard deviations
-_SETTLED = 0.01  # the share of the event in doubt below which most calls go to exploring
+_SETTLED = 0.03  # the share of the event in doubt below which most calls go to exploring
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,14 @@ def learn_in_rounds(
     features = Features(inputs)
     training, reserve = _split(question, known, rng)
     batch = _wide_design(training.points, max(design_size - len(training) // 2, 4), rng)
-    found = question.call(batch[:calls])
-    surrogate, searched, errors = None, 0, np.ones(1)
+    found, calls = question.call(batch[:calls]), max(calls - len(batch), 0)
+    surrogate, searched, errors = None, -math.inf, np.ones(1)
     proposal: Mixture = []
     while True:
-        training, calls = training + found, calls - len(found)
-        search = len(training) >= _SEARCH_GROWTH * searched or not calls
-        searched = len(training) if search else searched
+        training += found
+        # The last search leaves calls with which to test the form that it chose.
+        stage = math.floor(math.log(len(training) / (0.75 * (len(training) + calls)), _GROWTH))
+        search, searched = stage > searched, max(stage, searched)
         surrogate = Surrogate(question, features, training, surrogate, search)
         proposal, pool = track_event(surrogate, proposal, training.hits(question), 1, rng)
         spread = 1.2 * max(float(np.sqrt(np.mean(errors[-12:] ** 2))), 1.0)
@@ -78,18 +79,28 @@ def learn_in_rounds(
         if not calls:
             return
         size = calls if calls < 1.5 * size else size
-        is_settled = learned.doubted_share < _SETTLED or not len(learned.hits)
+        is_settled = learned.doubted_share < _SETTLED
         near = _most_informative(learned, size - size // (2 if is_settled else 4), rng)
-        found = question.call(np.vstack([near, _unexplored(learned, size - len(near), rng)]))
-        errors = np.append(errors, surrogate.errors(found[: len(near)])[1])
-        training += learned.surprises
+        exploring = _unexplored(learned, max(size // 4, 1), rng)[: size - len(near)]
+        # With the known modes settled, the calls are best spent on looking for a hidden one.
+        count = is_settled * (max(size, calls // 3) - len(near) - len(exploring))
+        blind = probes(count, inputs.dimension, _index(pool), rng)
+        batch = question.call(np.vstack([near, exploring, blind]))
+        errors = np.append(errors, surrogate.errors(batch[: len(near)])[1])
+        found, calls = batch[: len(batch) - count] + learned.surprises, calls - len(batch)
         reserve = reserve[np.setdiff1d(np.arange(len(reserve)), surprising)]
+        reserve += batch[len(batch) - count :]
 
 
-def probes(count: int, dimension: int, rng: np.random.Generator) -> Floats:
-    """Blind points at and beyond the design's radii, where a hidden mode would show."""
-    reach = math.sqrt(dimension - 1 + _DESIGN_REACH**2)
-    return _on_spheres(reach * rng.uniform(0.5, 1.5, count), dimension, rng)
+def probes(count: int, dimension: int, index: float, rng: np.random.Generator) -> Floats:
+    """Blind points so wide that about one in 20 falls in any half-space at this distance."""
+    nearest = math.sqrt(dimension - 1 + index**2)
+    farthest = max(1.3 * nearest, 0.75 * index * math.sqrt(dimension))
+    return _on_spheres(rng.uniform(nearest, farthest, count), dimension, rng)
+
+
+def _index(pool: Pool) -> float:
+    return float(-special.ndtri(np.clip(pool.probability, 1e-300, 0.1)))
 
 
 def _split(question: Responses, known: Calls, rng: np.random.Generator) -> tuple[Calls, Calls]:
@@ -106,10 +117,12 @@ def _surprising(surrogate: Surrogate, reserve: Calls, count: int) -> Ints:
     if not len(reserve):
         return np.empty(0, dtype=np.int64)
     clearance, errors = surrogate.errors(reserve)
-    is_mislabelled = (clearance + errors >= 0) != (clearance >= 0)
+    question = surrogate.question
+    is_mislabelled = (question.scores(reserve.responses) >= question.threshold) != (clearance >= 0)
+    has_failed = np.isnan(reserve.responses).any(axis=1)
     # An error far from the boundary matters only if it goes a fair part of the way there.
     matters = (np.abs(errors) > _SURPRISE) & (errors * -np.sign(clearance) > 0.1 * abs(clearance))
-    rows = np.flatnonzero(matters)
+    rows = np.flatnonzero(matters | (has_failed & is_mislabelled & question.failures_hit))
     return rows[np.lexsort((-np.abs(errors[rows]), ~is_mislabelled[rows]))[:count]]
 
 
@@ -162,7 +175,7 @@ def _most_informative(learned: Learned, count: int, rng: np.random.Generator) ->
 def _unexplored(learned: Learned, count: int, rng: np.random.Generator) -> Floats:
     """Predicted misses where another mode would matter, and where least is known."""
     pool, dimension = learned.pool, learned.pool.points.shape[1]
-    index = -special.ndtri(min(max(pool.probability, 1e-300), 0.1)) + 0.8
+    index = _index(pool) + 0.8
     if not len(learned.hits):
         index = min(index, _DESIGN_REACH * (1 + len(learned.training) / 60))
     radii = np.full(4 * _CANDIDATES, math.sqrt(dimension - 1 + index**2))

@@ -1,20 +1,18 @@
 """A surrogate of the whole event: a Gaussian process for each member, and one for failed runs."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.surrogate.gaussian_process import GaussianProcess, Kernel
-from rareevent.static.surrogate.transforms import Coordinates, Features, Transform
+from rareevent.arrays import Floats, Ints
+from rareevent.static.surrogate.forms import fit_form
+from rareevent.static.surrogate.transforms import Features
 
 _MOST_SEPARATE = 6  # more members than this share one kernel
 _MOST_MEMBERS = 500
 _CHUNK_ROWS = 512  # keeps the kernel's arrays in cache
-_SEARCH_STEPS, _REFIT_STEPS = 25, 12
 
 
 @dataclass(frozen=True)
@@ -60,15 +58,6 @@ class Responses:
 
 
 @dataclass(frozen=True)
-class _Part:
-    """A process for some columns of the margins."""
-
-    columns: Ints
-    kind: Coordinates
-    process: GaussianProcess
-
-
-@dataclass(frozen=True)
 class Prediction:
     """``clearance`` is the event's margin in the surrogate's own standard deviations."""
 
@@ -101,7 +90,7 @@ class Surrogate:
             groups.append((np.array([len(question.limits)]), np.ones_like(failed)))
         before = {} if earlier is None else {_key(part.columns): part for part in earlier._parts}
         self._parts = [
-            _fit(
+            fit_form(
                 columns,
                 {kind: features(points[rows], kind) for kind in features.kinds},
                 margins[rows][:, columns],
@@ -211,71 +200,3 @@ def _groups(margins: Floats) -> list[Ints]:
 
 def _key(columns: Ints) -> int:
     return int(columns[0]) if len(columns) == 1 else -1
-
-
-def _fit(
-    columns: Ints,
-    features: dict[Coordinates, Floats],
-    margins: Floats,
-    limits: Floats,
-    earlier: _Part | None,
-    search: bool,
-) -> _Part:
-    """Tune the earlier form, then try to better its transform, coordinates and kernel in turn."""
-    # Tied values would let a logarithm's likelihood grow without bound.
-    is_free = len(columns) == 1 and len(np.unique(margins)) > 0.8 * len(margins)
-
-    def tuned(kind: Coordinates, kernel: Kernel, transform: Transform, steps: int) -> _Part:
-        process = GaussianProcess(features[kind], margins, kernel, transform)
-        return _Part(columns, kind, process.tuned(steps, is_free and not transform.is_asinh))
-
-    def best(*parts: _Part) -> _Part:
-        return min(parts, key=lambda part: part.process.cost)
-
-    fresh, transforms = Kernel.initial(features["normal"].shape[1]), _transforms(margins, limits)
-    found = []
-    if earlier is not None:
-        kept = _still_defined(earlier.process.transform, margins)
-        found.append(tuned(earlier.kind, earlier.process.kernel, kept, _REFIT_STEPS))
-        if not search:
-            return found[0]
-    starts = [
-        _Part(columns, kind, GaussianProcess(features[kind], margins, fresh, transform))
-        for kind in features
-        for transform in transforms
-    ]
-    for start in sorted(starts, key=lambda part: part.process.cost)[:3]:
-        found.append(tuned(start.kind, fresh, start.process.transform, _SEARCH_STEPS))
-    part = best(*found)
-    kernel, transform = part.process.kernel, part.process.transform
-    others = [
-        tuned(kind, kernel, transform, _REFIT_STEPS) for kind in features if kind != part.kind
-    ]
-    part = best(part, *others)
-    kernel = part.process.kernel
-    # At equal lengths the squared exponential is the smoother by far.
-    lengths = kernel.log_lengths + (0.7 if kernel.is_analytic else -0.7)
-    other = dataclasses.replace(kernel, log_lengths=lengths, is_analytic=not kernel.is_analytic)
-    return best(part, tuned(part.kind, other, part.process.transform, _SEARCH_STEPS))
-
-
-def _transforms(margins: Floats, limits: Floats) -> list[Transform]:
-    """None; the log of each response that keeps its limit's sign; and asinh."""
-    transforms = [Transform(np.zeros(len(limits)))]
-    if len(np.unique(margins[:, 0])) <= 0.8 * len(margins):
-        return transforms
-    keeps_sign: Bools = ((margins + limits) * limits > 1e-12 * limits**2).all(axis=0)
-    if keeps_sign.any():
-        transforms.append(Transform(np.divide(1, limits, out=0.0 * limits, where=keeps_sign)))
-    typical = np.quantile(np.abs(margins), 0.5, axis=0) + 1e-9 * np.ptp(margins, axis=0)
-    return [*transforms, Transform(1 / typical, is_asinh=True)]
-
-
-def _still_defined(transform: Transform, margins: Floats) -> Transform:
-    """The nearest transform that covers the newest margins."""
-    if len(transform.curvature) != margins.shape[1]:
-        return Transform(np.zeros(margins.shape[1]))
-    reach = (-transform.curvature * margins).max(axis=0)
-    if transform.is_asinh or (reach < 1).all():
-        return transform
-    return Transform(transform.curvature / np.where(reach < 1, 1, 1.05 * reach))

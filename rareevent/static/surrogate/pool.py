@@ -12,7 +12,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.static.surrogate.model import Prediction, Surrogate
 
 REPLICATES = 16
-_SPLITS = 8
+_SPLITS, _FEW_CLUSTERS, _MOST_CLUSTERS = 8, 12, 48
 _EVEN = 0.2  # the effective share of a pool that places the clusters
 _LONGEST = 1.3  # a half-space gives no direction a variance above 1
 _ROUND_SIZE, _STARTS, _MOST_SEEDS = 2_000, 10, 100
@@ -77,13 +77,14 @@ class Pool:
         """Weights for the law that the proposal should follow: the event and its fringe."""
         return self.weights * self.nearness**3
 
-    def doubt(self, spread: float) -> Floats:
+    def doubt(self, spread: float, reach: float = 1.0) -> Floats:
         """The chance of a wrong label, were errors ``spread`` standard deviations in size.
 
-        The rare event cannot fill the bulk of the space, however little is known there.
+        The rare event cannot fill the bulk of the space, however little is known there: it is
+        taken to end at about ``reach`` times the probability that the surrogate gives it.
         """
         chances = special.ndtr(-np.abs(self.prediction.clearance) / spread)
-        return np.minimum(chances, self.nearness**3 / 2)
+        return np.minimum(chances, (reach * self.nearness) ** 3 / 2)
 
 
 def track_event(
@@ -210,19 +211,22 @@ def _fit(points: Floats, weights: Floats) -> Mixture:
     for _ in range(_SPLITS):
         groups = [labels == label for label in np.unique(labels)]
         centres = np.vstack([_halves(points[rows], evened[rows]) for rows in groups])
-        if len(centres) == len(groups):
+        if len(centres) == len(groups) or len(groups) > _MOST_CLUSTERS / 2:
             break
         for _ in range(4):
             labels = ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
             members = (labels == np.unique(labels)[:, None]) * evened
             centres = members @ points / members.sum(axis=1, keepdims=True)
     groups = [labels == label for label in np.unique(labels)]
+    # A thin or closed event needs narrow Gaussians, beside those that keep the weights tame.
+    floors = (_LEAST_VARIANCE, 0.0) if len(groups) <= _FEW_CLUSTERS else (_LEAST_VARIANCE,)
     return [
         (
-            _gaussian(points[rows], _capped(weights[rows], 20 + 2 * dimension)),
-            0.5 * (weights[rows].sum() / weights.sum() + evened[rows].sum()),
+            _gaussian(points[rows], _capped(weights[rows], 20 + 2 * dimension), floor),
+            (weights[rows].sum() / weights.sum() + evened[rows].sum()) / (2 * len(floors)),
         )
         for rows in groups
+        for floor in floors
     ]
 
 
@@ -242,7 +246,7 @@ def _halves(points: Floats, weights: Floats) -> Floats:
     return mean + np.outer([-0.8, 0.8], math.sqrt(variances[-1]) * axes[:, -1])
 
 
-def _gaussian(points: Floats, weights: Floats) -> Gaussian:
+def _gaussian(points: Floats, weights: Floats, floor: float) -> Gaussian:
     """Variances that differ by no more than noise (Marchenko and Pastur) are made equal."""
     mean, variances, axes, noise = _principal_axes(points, weights)
     common = variances.mean()
@@ -250,8 +254,12 @@ def _gaussian(points: Floats, weights: Floats) -> Gaussian:
         variances > common * (1 - min(noise, 1)) ** 2 - 1e-9
     )
     variances = np.where(alike, variances @ alike / max(alike.sum(), 1), variances)
-    variances = variances + noise**2 / len(mean)
-    root = axes * np.sqrt(variances.clip(_LEAST_VARIANCE)) @ axes.T
+    variances = variances + (common + 1e-12) * noise**2 / len(mean)
+    root = (
+        axes
+        * np.sqrt(np.maximum(variances, (1.5 * variances).clip(floor, _LEAST_VARIANCE)))
+        @ axes.T
+    )
     # Sobol' points are most even in their first coordinate, so that one crosses the boundary.
     turn = np.linalg.qr(np.column_stack([mean, np.eye(len(mean))]))[0]
     return Gaussian(mean, turn.T @ root)

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csgraph
 
 from rareevent.arrays import Floats, Ints
 from rareevent.static.inputs import Inputs
@@ -29,6 +30,7 @@ _MOST_CALLS = 9_900
 _MOST_INPUTS, _MOST_INPUTS_BESIDE_SAMPLING = 200, 30
 _MOST_TRAINING = 360
 _LEAST_AUDIT = 10
+_PROBED_INDEX = 4.5
 _POOL_SIZE, _LARGEST_POOL, _POOL_FLOATS = 2**15, 2**18, 4_000_000
 _SAME_MODE = 1.0  # the distance within which two design points are one
 
@@ -100,8 +102,8 @@ def learn(
     training = int(min(0.75 * calls, 40 + 0.45 * calls, _MOST_TRAINING + width))
     enough = 2 * width + (80 if relative_error is None else 24)
     design_size = int(min(max(min(training, enough) / 4, 1.5 * width + 3), 0.7 * training))
-    blind = 0 if relative_error else max(calls - 200, 0) // 12
-    first = known + recorded.call(probes(blind, inputs.dimension, rng))
+    blind = 0 if relative_error else max(calls - 400, 0) // 12
+    first = known + recorded.call(probes(blind, inputs.dimension, _PROBED_INDEX, rng))
     for learned in learn_in_rounds(recorded, inputs, first, training, design_size, rng):
         if calls - left() - blind >= enough and _is_done(learned, left(), relative_error):
             break
@@ -114,10 +116,8 @@ def _is_done(learned: Learned, calls: int, relative_error: float | None) -> bool
     """Whether more training would be wasted: the audit can finish, or sampling should take over."""
     if calls >= 2 * _SAMPLING_CALLS and learned.doubted_share > 1:
         return True
-    if len(learned.surprises):
+    if len(learned.surprises) or relative_error is None:
         return False
-    if relative_error is None:
-        return learned.doubted_share < 0.002 * math.sqrt(calls)
     return _wanted_audit(learned, relative_error) <= min(len(learned.training) / 2, calls)
 
 
@@ -187,21 +187,26 @@ def _modes(
     owners = np.argmax([part.log_density(points) + math.log(share) for part, share in proposal], 0)
     used, owners = np.unique(owners, return_inverse=True)
     # The nearest hit stands in where the search ends farther out, as at a sharp corner.
-    distances = np.where(weights > 0, (points**2).sum(axis=1), np.inf)
+    distances = (points**2).sum(axis=1) + 1e6 * (weights == 0)
     nearest = [np.where(owners == each, distances, np.inf).argmin() for each in range(len(used))]
     found = nearest_boundary_points(surrogate, points[nearest], steps=14)
     is_better = (found**2).sum(axis=1) <= distances[nearest]
     found = np.where(is_better[:, None], found, points[nearest])
     if surrogate.predict(0 * points[:1]).clearance[0] >= 0:
         found[np.linalg.norm(found, axis=1).argmin()] = 0
-    leaders = np.arange(len(found))
-    order = np.argsort((found**2).sum(axis=1))
-    for place, each in enumerate(order[1:], 1):
-        others = np.unique(leaders[order[:place]])
-        middles = 1.03 * (found[others] + found[each]) / 2
-        gaps = np.linalg.norm(found[others] - found[each], axis=1)
-        joined = (gaps < _SAME_MODE) | (surrogate.predict(middles).clearance >= 0)
-        leaders[each] = others[np.where(joined, gaps, np.inf).argmin()] if joined.any() else each
+    # Two points are of one mode if the event holds halfway along the arc between them.
+    first, second = np.triu_indices(len(found), 1)
+    radii, middles = np.linalg.norm(found, axis=1), found[first] + found[second]
+    middles *= (0.515 * (radii[first] + radii[second]) / (np.linalg.norm(middles, axis=1) + 1e-9))[
+        :, None
+    ]
+    joined = np.linalg.norm(found[first] - found[second], axis=1) < _SAME_MODE
+    if len(first):
+        joined |= surrogate.predict(middles).clearance >= 0
+    graph = np.zeros((len(found),) * 2, dtype=bool)
+    graph[first, second] = joined
+    groups = csgraph.connected_components(graph, directed=False)[1]
+    leaders = np.array([np.where(groups == each, radii, np.inf).argmin() for each in groups])
     totals = np.bincount(leaders[owners], weights, len(found))
     ranking = np.argsort(-totals, kind="stable")
     count = np.count_nonzero(totals > 0)
