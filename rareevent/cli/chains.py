@@ -40,4 +40,26 @@ def hitting(runs: Runs, file: Path, **overrides: Any) -> Answers:
     return _answer(rareevent.hitting_probability, runs, file, "returned", **overrides)
 
 
-COMMANDS = [hitting]
+@click.command()
+@_chain_options
+@estimating
+def mean_time(runs: Runs, file: Path, **overrides: Any) -> Answers:
+    """The mean time until a Markov chain reaches its target.
+
+    FILE is as for `hitting`, without `returned` and the limits; see rareevent.mean_hitting_time.
+    """
+    return _answer(rareevent.mean_hitting_time, runs, file, **overrides)
+
+
+@click.command()
+@_chain_options
+@estimating
+def stationary(runs: Runs, file: Path, **overrides: Any) -> Answers:
+    """The long-run share of the time that a chain spends in its target.
+
+    FILE is as for `mean-time`; see rareevent.stationary_probability.
+    """
+    return _answer(rareevent.stationary_probability, runs, file, **overrides)
+
+
+COMMANDS = [hitting, mean_time, stationary]

@@ -10,6 +10,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
+from rareevent.markov.rates.result import RateEstimate
 from rareevent.markov.result import HittingEstimate
 from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, decades, label_decades
 from rareevent.static.named.splitting import SplittingEstimate
@@ -58,10 +59,22 @@ def paths(
 
 
 def hitting_time(result: HittingEstimate, *, ax: Axes | None = None) -> Axes:
-    """The share of the hits that have happened by each step."""
+    """The share of the hits that have happened by each step, or time on the clock."""
     ax, time = axes(ax), result.hitting_time
     ax.step(time.steps, np.cumsum(time.probabilities), where="post", color=MAIN)
-    ax.set(xlabel="steps to the target", ylabel="share of the hits", ylim=(0, 1.02))
+    unit = "time" if time.by_clock else "steps"
+    ax.set(xlabel=f"{unit} to the target", ylabel="share of the hits", ylim=(0, 1.02))
+    return ax
+
+
+def rate_curve(result: RateEstimate, *, ax: Axes | None = None) -> Axes:
+    """A mean hitting time or a stationary probability by threshold, with its 95% band."""
+    ax, curve = axes(ax), result.curve
+    lower = np.maximum(curve.lower, curve.values / 100)
+    ax.fill_between(curve.levels, np.log10(lower), np.log10(curve.upper), color=MAIN, alpha=0.2)
+    ax.plot(curve.levels, np.log10(curve.values), "o-", color=MAIN, markersize=3)
+    ax.set_xlabel("threshold")
+    label_decades(ax, result.measure)
     return ax
 
 

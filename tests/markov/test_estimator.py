@@ -9,6 +9,7 @@ import rareevent
 from rareevent import Status, hitting_probability
 from rareevent.markov.named.finite import stopped_kernel
 from validation.problems.markov import TUNING, at_zero, position, walk
+from validation.problems.markov_rare_steps import RARE_STEPS, jumping_walk
 from validation.problems.markov_variants import VARIANTS
 
 WALK = walk(0.3), 1, position, 15
@@ -52,10 +53,10 @@ def test_the_tied_walk_is_unbiased_and_covered():
 )
 def test_hard_problems(name):
     problem = (TUNING | VARIANTS)[name]
-    result = problem.solve(hitting_probability, budget=3_000_000, rng=0)
+    result = problem.solve(hitting_probability, budget=1_500_000, rng=0)
     assert covers(result, problem.probability)
     assert result.relative_error < 0.25
-    assert 2_700_000 < result.work <= 3_000_000
+    assert 1_350_000 < result.work <= 1_500_000
 
 
 @pytest.mark.parametrize("budget", [1_000, 3_333, 20_000])
@@ -139,7 +140,9 @@ def test_a_chain_that_drifts_away_for_ever_reports_the_bracket():
 
 
 def test_lost_paths_that_take_long_to_return_raise_no_alarm():
-    result = hitting_probability(walk(0.3), 0, position, 10, returned=lambda x: x < -1000, rng=0)
+    result = hitting_probability(
+        walk(0.3), 0, position, 10, returned=lambda x: x < -1000, budget=1e6, rng=0
+    )
     assert covers(result, (3 / 7) ** 10)
 
 
@@ -183,3 +186,89 @@ def test_questions_that_the_start_decides(start, max_steps, value):
 def test_bad_sizes_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         hitting_probability(plain_walk, 1, abs, 15, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("common_cause", 1.009e-6),
+        ("reliable_parts", 6.00e-15),
+        ("jumping_walk", 2.558e-6),
+        ("lognormal_ruin", 2.221e-5),
+        ("ar1_leaps", 1.401e-10),
+    ],
+)
+def test_rare_single_steps(name, published):
+    problem = RARE_STEPS[name]
+    assert problem.probability == pytest.approx(published, rel=1e-3)
+    result = problem.solve(hitting_probability, budget=300_000, rng=0)
+    assert covers(result, problem.probability) and result.relative_error < 0.06
+
+
+def test_a_rare_option_of_choice_and_a_thin_slice_in_plain_python():
+    def chooses(x, rng):
+        return rng.choice([x + 1, 20, x - 1], p=[0.3 - 1e-6, 1e-6, 0.7])
+
+    sliced = jumping_walk(1e-6, 0.5, 20)
+    for step, truth in ((chooses, 2.558e-6), (sliced.step.py_func, sliced.probability)):
+        options = {"returned": lambda x: x <= 0, "budget": 40_000, "rng": 0}
+        assert hitting_probability(step, 1, float, 20, **options).value == pytest.approx(truth, 0.2)
+
+
+def test_a_slice_that_moves_with_the_state_is_not_passed_over_in_silence():
+    def step(x, rng):
+        draw, place = rng.random(), 0.3 + 0.1 * math.sin(x)
+        return (
+            99.0 if place < draw < place + 1e-7 else x + (1 if draw < place else -1) * rng.random()
+        )
+
+    result = hitting_probability(step, 0.0, float, 99, max_steps=5, budget=30_000, rng=0)
+    assert not result.reliable
+
+
+def insists(x, rng):
+    assert type(rng) is np.random.Generator
+    return plain_walk(x, rng)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        insists,
+        lambda x, rng: x + 1 if rng.bytes(1)[0] < 77 else x - 1,
+        lambda x, rng: x + 1 if math.sqrt(5 - rng.normal()) < 2.1155 else x - 1,
+        njit(lambda x, rng: x + 1 if rng.random(dtype=np.float32) < 0.3 else x - 1),
+    ],
+)
+def test_a_step_that_cannot_be_tilted_runs_and_says_so(step):
+    result = hitting_probability(step, 1, position, 6, returned=at_zero, budget=15_000, rng=0)
+    assert result.value == pytest.approx((4 / 3) / ((7 / 3) ** 6 - 1), rel=0.3)
+    assert "Not tilted" in result.summary()
+
+
+def test_only_the_order_of_scores_matters():
+    def run(transform):
+        problem = VARIANTS["oscillator"]
+        score = njit(lambda x: transform(x[0]))
+        options = {"max_steps": 60, "budget": 200_000, "rng": 0}
+        return hitting_probability(problem.step, problem.start, score, transform(21.0), **options)
+
+    plain, bent = run(position), run(njit(lambda x: math.exp(3 * x) if x > -5 else -math.inf))
+    assert covers(bent, VARIANTS["oscillator"].probability)
+    assert bent.relative_error < 2 * plain.relative_error
+
+
+def test_a_deadline_on_the_clock():
+    step = njit(lambda x, rng: (x[0] + 1, x[1] + rng.exponential()))
+    options = {"clock": lambda x: x[1], "deadline": 2.0, "budget": 300_000, "rng": 0}
+    result = hitting_probability(step, (0, 0.0), lambda x: x[0], 12, **options)
+    assert covers(result, stats.poisson(2).sf(11)) and result.relative_error < 0.1
+    mean = 12 * stats.gamma(13).cdf(2) / stats.gamma(12).cdf(2)
+    assert abs(result.hitting_time.mean - mean) < 4.5 * result.hitting_time.mean_error < 0.1
+
+
+def test_with_no_budget_a_cheap_step_gets_enough_and_the_record_repeats_it():
+    result = hitting_probability(*WALK, returned=at_zero, rng=0)
+    assert covers(result, WALK_PROBABILITY) and result.relative_error < 0.02
+    budget = result.provenance.settings["budget"]
+    assert hitting_probability(*WALK, returned=at_zero, budget=budget, rng=0).value == result.value

@@ -70,7 +70,7 @@ def jump_problem(
     return Problem(njit(step), start, score, threshold, exact, returned, max_steps)
 
 
-def _nodes(low: float, high: float, count: int) -> tuple[Floats, Floats]:
+def nodes_and_weights(low: float, high: float, count: int) -> tuple[Floats, Floats]:
     nodes, weights = np.polynomial.legendre.leggauss(count)
     return low + (nodes + 1) * (high - low) / 2, weights * (high - low) / 2
 
@@ -79,7 +79,7 @@ def gaussian_chain(
     mean: Function, noise: float, start: float, low: float, high: float, max_steps: int | None
 ) -> float:
     """P(above ``high`` before below ``low``) for ``x -> mean(x) + noise * normal``."""
-    nodes, weights = _nodes(low, high, 500)
+    nodes, weights = nodes_and_weights(low, high, 500)
     means = mean(np.append(nodes, start))
     moves = np.zeros((len(means), len(means)))
     moves[:, :-1] = stats.norm.pdf(nodes, means[:, None], noise) * weights
@@ -97,7 +97,7 @@ def oscillate(x: tuple[float, float], rng: np.random.Generator) -> tuple[float, 
 
 
 def oscillator_passage(threshold: float, max_steps: int) -> float:
-    nodes, weights = _nodes(-24.0, threshold, 140)
+    nodes, weights = nodes_and_weights(-24.0, threshold, 140)
     means = 1.6 * nodes[:, None] - 0.8 * nodes  # (now, before)
     moves = stats.norm.pdf(nodes, means[..., None]) * weights
     values = np.zeros(means.shape)
