@@ -1,4 +1,4 @@
-"""Commands for a static or Markov problem in the user's Python file."""
+"""Commands for a static problem in the user's Python file."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -105,25 +105,4 @@ def _approximation(name: str, order: str) -> click.Command:
     return command
 
 
-@click.command()
-@_file
-@_threshold
-@click.option("--max-steps", type=count, help="Paths that take longer are misses.")
-@click.option("--budget", type=count, help="The most transitions to simulate.")
-@click.option("--paths", type=count, help="Keep this many sample paths, to plot or save.")
-@estimating
-def hitting(runs: Runs, file: Path, threshold: float | None, **overrides: Any) -> Answers:
-    """P(a Markov chain reaches its target before it returns).
-
-    FILE is a Python file that defines `step`, `start`, `score` and `threshold`, as for
-    rareevent.hitting_probability. It may also define `returned` and the first four options below;
-    an option that is given wins.
-    """
-    script = Script(file)
-    step, start, score = map(script.required, ("step", "start", "score"))
-    threshold = script.required("threshold") if threshold is None else threshold
-    options = script.optional("returned", **overrides) | runs.next()
-    return {file.name: rareevent.hitting_probability(step, start, score, threshold, **options)}
-
-
-COMMANDS = [probability, _approximation("form", "first"), _approximation("sorm", "second"), hitting]
+COMMANDS = [probability, _approximation("form", "first"), _approximation("sorm", "second")]
