@@ -1,63 +1,79 @@
-"""Testing a fitted mixture against the hits and the estimate that other routes gave."""
+"""The one audit: chains inside the event witness for the parts of it that a proposal lacks."""
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rareevent.static.problem import StaticProblem
-from rareevent.static.proposals.adaptation import Round
-from rareevent.static.proposals.blend import Blend
-from rareevent.static.search.exploration import Exploration
-from rareevent.stats.status import Status
+from rareevent.arrays import Floats
+from rareevent.smc.resampling import resample
+from rareevent.static.effort import Effort
+from rareevent.static.findings import Findings
+from rareevent.static.moves import Kernel
+from rareevent.static.particles import CHAIN_LENGTH, walk_in_event
+from rareevent.static.proposals.choice import Choice
+from rareevent.static.rounds import Round
 
-Doubt = tuple[Status, str]
-
-MISSED: Doubt = (
-    Status.ROUTES_DISAGREE,
-    "The proposal misses part of the event that exploration found; raise the budget.",
-)
-_MISFIT: Doubt = Status.HEAVY_TAILED_WEIGHTS, "No proposal fitted the event well; raise the budget."
-_TOLERATED_SHARE = 0.1  # less than this goes into the error bar
+_LEAST_CHAINS = 4
+_WITNESS_FLOATS = 3_000_000
+_UNREACHED_DRAWS = 1.5  # the part of the event that gets no more than these may well get none
 
 
-def audit(
-    problem: StaticProblem, exploration: Exploration, fitted: Blend, last: Round
-) -> Doubt | None:
-    calls, climb = problem.simulator.remaining, exploration.climb
-    if problem.is_probability:
-        tolerated = max(0.7 * math.sqrt(last.second_moment / calls), _TOLERATED_SHARE)
-        noise = climb.tolerance + 0.5 + 3 / math.sqrt(max(last.effective_size, 0.1))
-        if climb.arrived and climb.log_probability > last.log_mean + noise:
-            # If that were more than luck, the climb's hits would weigh more than the estimate.
-            log_weight = np.quantile(fitted.proposal().log_weights(climb.points), 0.75)
-            if log_weight > last.log_mean + math.log(10):
-                return MISSED
-        if missed_share(problem, exploration, fitted, last) > tolerated:
-            return MISSED
-    return _MISFIT if last.is_poor(calls, climb) else None
+@dataclass(frozen=True)
+class Audit:
+    """A proposal, with the terms that it gives on held-out hits, largest first, over their mean."""
+
+    choice: Choice
+    terms: Floats
+    weights: Floats
+    log_mean: float
+    size: float  # of the round that gave that mean
+    witnesses: Floats
+
+    def missed_share(self, draws: int) -> float:
+        """Roughly the share of the event that so many draws would not reach."""
+        return float(self.weights @ self._is_unreached(draws))
+
+    def variance(self, draws: int) -> float:
+        """The relative variance of one draw, from the part that they would reach."""
+        reached = self.weights * ~self._is_unreached(draws)
+        return max(float(reached @ self.terms) - 1, 0.05)
+
+    def error(self, draws: int) -> float:
+        spread = math.sqrt(self.variance(draws) / max(draws, 1))
+        return math.hypot(spread, self.missed_share(draws))
+
+    def lacks_a_part(self, draws: int) -> bool:
+        """Whether what the draws would miss is more than the noise in the rest."""
+        return self.missed_share(draws) > max(0.7 * math.sqrt(self.variance(draws) / draws), 0.002)
+
+    def _is_unreached(self, draws: int) -> Floats:
+        return np.cumsum(draws * self.weights / self.terms) < _UNREACHED_DRAWS
 
 
-def missed_share(
-    problem: StaticProblem, exploration: Exploration, fitted: Blend, last: Round
-) -> float:
-    """Roughly how much of the event the final draws would not reach; 0 if too little to tell."""
-    calls, climb = problem.simulator.remaining, exploration.climb
-    witnesses = [(exploration.held_out, min(exploration.stray_share, 1.0))]
-    if climb.arrived and climb.log_probability > last.log_mean - math.log(10):
-        witnesses.append((climb.points, 0.3))  # one lineage can fill much of a climb
-    if not exploration.atlas.anchors or exploration.stray_share > 0.3:
-        witnesses.append((exploration.fitted_strays, 0.3))
-    # The final draws would seldom reach a point whose weight is this far above the mean.
-    proposal, log_limit = fitted.proposal(), last.log_mean + math.log(calls / 6)
-    shares = [
-        weight * float((proposal.log_weights(points) > log_limit).mean())
-        for points, weight in witnesses
-        if len(points)
-    ]
-    # Counting the modes not yet listed is the cruder test, for when nothing else could cover them
-    # or tell whether it does.
-    is_witnessed = len(exploration.held_out) > 0 and exploration.stray_share > 0.3
-    if not is_witnessed and fitted.rival_share < 0.5 and exploration.unseen_share > 0.05:
-        shares.append(exploration.unseen_share)
-    share = max(shares, default=0.0)
-    return share if share > max(0.7 * math.sqrt(last.second_moment / calls), 0.01) else 0.0
+def audit(effort: Effort, findings: Findings, choice: Choice, last: Round) -> Audit:
+    """Choose on the hits of the ``last`` round, and on fresh states of chains.
+
+    The chains start from those hits where the round reaches, and elsewhere from earlier chains.
+    """
+    problem, rng = effort.problem, effort.rng
+    witnesses, share = last.points[:0], effort.tuning.audit * problem.is_probability
+    count = min(effort.take(share), _WITNESS_FLOATS // problem.dimension) // CHAIN_LENGTH
+    if count >= _LEAST_CHAINS:
+        chains = [each for each in findings.chains if each.is_current]
+        ends = np.vstack([witnesses, *(each.ends for each in chains)])
+        trusts = [np.full(len(each.ends), each.trust(last.log_mean)) for each in chains]
+        weights = np.concatenate([np.empty(0), *trusts])
+        weights /= max(weights.sum(), len(weights) / max(len(chains), 1), 1)
+        starts = last.held_out(ends, weights, max(count * weights.sum(), 1))
+        kernel = findings.runs[0].kernel if findings.runs else Kernel.untuned(problem, effort.jumps)
+        kernel = replace(kernel, acceptances=np.maximum(kernel.acceptances, 0.15))
+        rows = resample(starts.weights, count, rng)
+        witnesses = walk_in_event(problem, starts.points[rows], kernel, rng)
+    # The early states may still be the ones that the proposal was fitted to.
+    late = witnesses[np.arange(len(witnesses)) % CHAIN_LENGTH >= 3]
+    held_out = last.held_out(late, np.ones(len(late)) / max(len(late), 1), count)
+    choice = choice.reweighted(held_out, effort.calls)
+    terms = held_out.terms(choice.without_losers.proposal)
+    order = np.argsort(-terms)
+    return Audit(choice, terms[order], held_out.weights[order], last.log_mean, last.size, witnesses)

@@ -1,32 +1,26 @@
 """The default estimator for static problems."""
 
 import dataclasses
+import zlib
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
-from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
+from rareevent.static.evaluator import FailurePolicy, Function
+from rareevent.static.given_evaluations import given_evaluations
 from rareevent.static.identity import compare_stored_calls
+from rareevent.static.input_laws import InputLaws
 from rareevent.static.inputs import Inputs
-from rareevent.static.modes import (
-    FailureMode,
-    Hits,
-    cut_set_modes,
-    find_modes,
-    group_modes,
-    input_importance,
-)
+from rareevent.static.modes import FailureMode, Hits, describe_modes, input_importance
 from rareevent.static.planning import Plan
-from rareevent.static.problem import StaticProblem, Target, pose
-from rareevent.static.production import Production
-from rareevent.static.proposals.components import Component
-from rareevent.static.proposals.fitting import Cloud, fit_clusters
-from rareevent.static.proposals.mixture import Mixture
+from rareevent.static.problem import StaticProblem, Target, learn_from_evaluations, pose
 from rareevent.static.result import EventSamples, ProbabilityEstimate
-from rareevent.static.routes import Route, solve
-from rareevent.stats.estimate import Estimate
+from rareevent.static.small_budgets import by_surrogate
+from rareevent.static.solver import Solution, mark_shortfall, solve
+from rareevent.static.surrogate import Answer
 from rareevent.stats.weights import LogWeights
 
 
@@ -43,6 +37,8 @@ def probability(
     names: Sequence[str] | None = None,
     vectorized: bool = True,
     on_failure: FailurePolicy = "raise",
+    evaluations: Any = None,
+    call_timeout: float | None = None,
     batch_size: int | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -50,23 +46,26 @@ def probability(
 ) -> ProbabilityEstimate:
     """Estimate ``P(score(X) >= threshold)``, with no method to choose or tune.
 
-    The event is explored by subset simulation (Au and Beck, 2001), blind probes and design-point
-    searches. A defensive Gaussian mixture is fitted to what they find, by rounds of importance
-    sampling, and tested against them. It is then frozen, and fresh randomised quasi-Monte Carlo
-    draws give the estimate. If no mixture passes, replicated splitting does; a common event gets
-    plain Monte Carlo. A system whose minimal cut sets can be listed is sampled from that list
-    (Karp and Luby, 1983).
+    A pilot finds the event by two particle routes, rising levels (Au and Beck, 2001) and annealed
+    inputs, and by descents to its most likely points. Several families of proposals are fitted to
+    the findings, mixed by their variance on held-out hits, and audited by chains inside the event.
+    The proposal is then frozen, and fresh randomised quasi-Monte Carlo draws give the estimate. If
+    a particle route promises less error, it does instead. A common event gets plain Monte Carlo,
+    and a small budget a surrogate that fresh calls correct.
 
     The estimate is unbiased on each route. Its error bar comes from independent replicates, and
-    assumes that exploration missed no part of the event that matters.
+    assumes that the pilot missed no part of the event that matters.
 
     Args:
-        score: Maps an (n, d) array to n numbers, which may be infinite. Or an ``Event``.
+        score: Maps an (n, d) array to n numbers, which may be infinite. Or an ``Event``, or a
+            ``Maximum`` of many responses.
         inputs: ``scipy.stats`` distributions, copulas or multivariate normals: a list, a dict by
             name, or a single one.
         threshold: The level to reach. An ``Event`` needs none.
-        budget: The most rows that ``score`` is ever given. It is 30,000 by default, or 3,000,000
-            with ``relative_error`` or ``time_limit``. Below 500 there is only plain sampling.
+        budget: The most rows that ``score`` is ever given. With none, the run aims at an error of
+            1.5%: it takes 30,000 calls, and up to 3,000,000 if it needs them and the score's own
+            time stays within about a minute. The budget that it chose is in
+            ``provenance.settings``, and repeats the run exactly.
         rng: A seed or a generator.
         tail: ``"lower"`` asks for ``P(score(X) <= threshold)``.
         relative_error: Use only the calls that this standard error needs. If it is not met,
@@ -76,6 +75,11 @@ def probability(
         vectorized: False if ``score`` takes one point, of shape (d,).
         on_failure: What a NaN score, or an exception with ``vectorized=False``, means: an error,
             a ``"hit"`` or a ``"miss"``.
+        evaluations: Calls already made, which train the pilot and cost nothing: a pair (points,
+            values), an earlier result, the path of a checkpoint or a saved result, or a list of
+            these.
+        call_timeout: Seconds after which the call for one point is stopped, and counts as a failed
+            run.
         batch_size: The most rows in one task, which is what a worker gets and a checkpoint keeps.
         n_jobs: The number of joblib workers. The result does not depend on it.
         progress: Whether to show a progress bar.
@@ -83,88 +87,73 @@ def probability(
     """
     target = Target.of_event(score, threshold, tail)
     model = Inputs(inputs, names)
-    evaluator = Evaluator(target.functions, vectorized, on_failure)
+    evaluator = target.evaluator(model, vectorized, on_failure, call_timeout)
     plan = Plan.checked(budget, relative_error, time_limit)
+    columns = None if target.is_maximum else len(target.functions)
+    given = given_evaluations(evaluations, model.names, columns)
     settings = {"score": score, "inputs": model, "threshold": threshold, "tail": tail}
     settings |= {"on_failure": on_failure, "batch_size": batch_size} | plan.settings()
+    settings |= {} if call_timeout is None else {"call_timeout": call_timeout}
     options = RunOptions(rng, n_jobs, progress, checkpoint)
     with Run("probability", settings, options, total=plan.expected_calls) as run:
         compare_stored_calls(run, evaluator, target.margins)
         return run.attempt(
             lambda: _estimate(
-                pose(target, model, evaluator, run, plan.budget, batch_size), plan, run, tail
+                pose(target, model, evaluator, run, plan, batch_size), given, plan, run
             )
         )
 
 
-def _estimate(problem: StaticProblem, plan: Plan, run: Run, tail: str) -> ProbabilityEstimate:
-    simulator, sign = problem.simulator, 1.0 if tail == "upper" else -1.0
-    estimate, production, route = solve(
-        problem, plan, run, lambda final: final.sample.exceedance(problem.threshold)
+def _estimate(
+    problem: StaticProblem, given: Evaluations, plan: Plan, run: Run
+) -> ProbabilityEstimate:
+    rng, sign, simulator = run.generator(), problem.target.sign, problem.simulator
+    if len(given):
+        learn_from_evaluations(problem, given)
+        # The run that made them may have had this seed, and its draws must not come again.
+        rng = np.random.default_rng([rng.integers(2**62), zlib.crc32(given.points.tobytes())])
+    answer = by_surrogate(problem, plan.relative_error, rng) or _describe(
+        problem, solve(problem, rng, plan)
     )
-    details = _describe_event(problem, estimate, production, route, sign)
+    estimate, modes, importance = answer.estimate, answer.modes, answer.importance
+    estimate = mark_shortfall(estimate, plan, problem)
     estimate = dataclasses.replace(estimate, work=simulator.calls, provenance=run.provenance)
-    return ProbabilityEstimate(
-        **estimate.estimate_fields(),
-        **details,
-        threshold=sign * problem.threshold,
-        tail=tail,
-        names=problem.inputs.names,
-        failed_runs=simulator.failures,
-        tail_sample=production.sample,
-    )
-
-
-def _clusters_of(hits: Hits, route: Route) -> Mixture[Component]:
-    """The proposal's own clusters, where they describe the event."""
-    blend = route.fitted
-    if blend is None or route.exploration is None or route.splitting:
-        cloud = Cloud.tempered(hits.points[:2000], np.log(hits.weights[:2000] + 1e-300), 0.2)
-        return Mixture(*zip(*fit_clusters(cloud, None, 16), strict=True))
-    atlas = route.exploration.atlas
-    separate = len(atlas.anchors) > 1 and not (atlas.has_ridge or atlas.exhausted)
-    if blend.overall is not None and blend.rival_share > 0.5 and not separate:
-        return Mixture([blend.overall], [1.0])
-    # Beside design points, a minor free cluster only mops up their fringes.
-    clusters = blend.clusters
-    kept = [
-        (each, share)
-        for each, share in zip(clusters.components, clusters.shares, strict=True)
-        if each.anchor is not None or share > min(0.03, clusters.shares.max() / 4)
-    ]
-    return Mixture(*zip(*kept, strict=True))
-
-
-def _describe_event(
-    problem: StaticProblem, estimate: Estimate, production: Production, route: Route, sign: float
-) -> dict[str, Any]:
-    """The result's modes, importance and samples."""
-    sample, rows, points = production.sample, production.kept_rows, production.kept_points
-    modes: tuple[FailureMode, ...] = ()
-    importance = {}
-    weights, labels = np.empty(0), np.empty(0, dtype=np.int64)
-    if len(rows):
-        weights = LogWeights(sample.log_weights[rows]).normalized
-        hits = Hits(points, weights, sample.replicates[rows], sample.replicate_count)
-        if route.cut_sets is not None:
-            modes, labels = cut_set_modes(problem, hits, route.cut_sets)
-        elif route.groups is not None:
-            modes, labels = group_modes(problem, hits, route.groups)
-        else:
-            known = points[:0] if route.exploration is None else route.exploration.atlas.points
-            modes, labels = find_modes(problem, hits, _clusters_of(hits, route), known)
-        shares = input_importance(problem.inputs.normal_scores(points), hits)
-        importance = dict(zip(problem.inputs.names, shares, strict=True))
     if not estimate.reliable:
         doubt = estimate.status, estimate.message
         importance = {name: share.unreliable(*doubt) for name, share in importance.items()}
-        modes = tuple(
-            dataclasses.replace(mode, share=mode.share.unreliable(*doubt)) for mode in modes
-        )
-    samples = EventSamples(
-        points=problem.inputs.values(points),
-        weights=weights,
-        scores=sign * sample.scores[rows],
-        modes=labels,
+        modes = tuple(dataclasses.replace(x, share=x.share.unreliable(*doubt)) for x in modes)
+    return ProbabilityEstimate(
+        **estimate.estimate_fields(),
+        threshold=sign * problem.threshold,
+        tail="upper" if sign > 0 else "lower",
+        names=problem.inputs.names,
+        failed_runs=simulator.failures,
+        modes=modes,
+        importance=importance,
+        samples=dataclasses.replace(answer.samples, scores=sign * answer.samples.scores),
+        tail_sample=answer.sample,
+        laws=InputLaws.of(problem.inputs),
+        evaluations=simulator.evaluations(given),
     )
-    return {"modes": modes, "importance": importance, "samples": samples}
+
+
+def _describe(problem: StaticProblem, solution: Solution) -> Answer:
+    """With the modes, the inputs' importance and samples of the event."""
+    final, inputs = solution.final, problem.inputs
+    sample, rows, points = final.sample, final.kept_rows, final.kept_points
+    modes: tuple[FailureMode, ...] = ()
+    importance, weights, labels = {}, np.empty(0), np.empty(0, dtype=np.int64)
+    if len(rows):
+        weights = LogWeights(sample.log_weights[rows]).normalized
+        hits = Hits(points, weights, sample.replicates[rows], sample.replicate_count)
+        modes, labels = describe_modes(problem, hits, solution.pilot)
+        shares = input_importance(inputs.normal_scores(points), hits)
+        importance = dict(zip(inputs.names, shares, strict=True))
+    samples = EventSamples(
+        points=inputs.values(points),
+        weights=weights,
+        scores=sample.scores[rows],
+        modes=labels,
+        rows=rows,
+    )
+    return Answer(solution.estimate, sample, modes, importance, samples)  # type: ignore[arg-type]

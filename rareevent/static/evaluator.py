@@ -14,6 +14,7 @@ from rareevent.runtime.workers import report_calls
 Function = Callable[[Any], Any]
 FailurePolicy = Literal["raise", "hit", "miss"]
 
+MOST_RESPONSES = 10_000
 _POINTWISE_HINT = "If it is written for one point at a time, pass vectorized=False."
 _FAILURE_HINT = "Mend it, or pass on_failure='hit' or 'miss' to count such runs in or out."
 
@@ -33,6 +34,7 @@ class Evaluator:
     functions: Sequence[Function]
     vectorized: bool = True
     on_failure: FailurePolicy = "raise"
+    is_wide: bool = False  # the one function returns a row of responses for each point
 
     def __post_init__(self) -> None:
         check_choice("on_failure", self.on_failure, ("raise", "hit", "miss"))
@@ -44,13 +46,14 @@ class Evaluator:
         tolerated = remote
         if tolerated is None or self.on_failure != "raise":
             tolerated = np.full(len(values), self.on_failure != "raise")
-        outputs = np.empty((len(values), len(self.functions)))
         with np.errstate(all="ignore"):
-            for column, function in enumerate(self.functions):
-                if self.vectorized:
-                    outputs[:, column] = self._call_batch(function, values)
-                else:
-                    outputs[:, column] = self._call_points(function, values, tolerated)
+            columns = [
+                self._call_batch(function, values)
+                if self.vectorized
+                else self._call_points(function, values, tolerated)
+                for function in self.functions
+            ]
+        outputs = np.hstack(columns)
         if math.isnan(outputs.max(initial=0)):
             failed = np.isnan(outputs).any(axis=1) & ~tolerated
             if failed.any():
@@ -69,37 +72,58 @@ class Evaluator:
             # The rows at fault are unknown, and finding them would spend calls twice.
             error.add_note("A vectorized score reports a failed run by returning NaN for its row.")
             raise
-        floats = _as_floats(output)
-        if floats.shape not in ((len(values),), (len(values), 1)):
-            raise ScoreError(
-                f"given {values.shape[0]} rows of {values.shape[1]} inputs, the score must return "
-                f"shape ({len(values)},) or ({len(values)}, 1), not {floats.shape}. "
-                f"{_POINTWISE_HINT}"
-            )
-        return floats.reshape(-1)
+        floats = as_floats(output)
+        if floats.shape[:1] == (len(values),) and floats.ndim <= 2:
+            floats = floats.reshape(len(values), -1 if floats.size else 1)
+            if 0 < floats.shape[1] <= self._most_columns:
+                return floats
+        count = len(values)
+        wanted = f"({count},) or ({count}, 1)"
+        raise ScoreError(
+            f"given {count} rows of {values.shape[1]} inputs, the score must return shape "
+            f"{f'({count}, 1 to {MOST_RESPONSES:,})' if self.is_wide else wanted}, "
+            f"not {floats.shape}. {_POINTWISE_HINT}"
+        )
 
     def _call_points(self, function: Function, values: Floats, tolerated: Bools) -> Floats:
-        outputs = np.empty(len(values))
-        for row, point in enumerate(values):
+        rows = []
+        for point, is_tolerated in zip(values, tolerated, strict=True):
             try:
                 output = function(point.copy())
             except (Exception, SystemExit) as error:
-                if not self._may_excuse(error, tolerated[row]):
+                if not self._may_excuse(error, is_tolerated):
                     error.add_note(f"The score was given {point.tolist()}. {_FAILURE_HINT}")
                     raise
                 output = np.nan
-            floats = _as_floats(output)
-            if floats.size != 1:
+            floats = as_floats(output)
+            if not 0 < floats.size <= self._most_columns:
+                wanted = f"1 to {MOST_RESPONSES:,} numbers" if self.is_wide else "one number"
                 raise ScoreError(
-                    f"with vectorized=False the score must return one number, not {floats.shape}"
+                    f"with vectorized=False the score must return {wanted}, not {floats.shape}"
                 )
-            outputs[row] = floats.item()
-        return outputs
+            rows.append(floats.reshape(1, -1).copy())
+        return stack_outputs(rows) if rows else np.empty((0, 1))
+
+    @property
+    def _most_columns(self) -> int:
+        return MOST_RESPONSES if self.is_wide else 1
 
     def _may_excuse(self, error: BaseException, tolerated: np.bool_) -> bool:
         """Without a policy only a domain error is excused: a crash has to stop the run."""
         domain_error = isinstance(error, ValueError | ArithmeticError)
         return self.on_failure != "raise" or (bool(tolerated) and domain_error)
+
+
+def stack_outputs(parts: Sequence[Floats], columns: int = 1) -> Floats:
+    """Rows of outputs, at least ``columns`` wide. Runs that failed may have one column of NaN."""
+    columns = max(columns, *(part.shape[1] for part in parts))
+    for part in parts:
+        if part.shape[1] != columns and not (part.shape[1] == 1 and np.isnan(part).all()):
+            counts = f"{part.shape[1]:,} and {columns:,}"
+            raise ScoreError(f"there must be as many responses at every point, not {counts}")
+    return np.concatenate(
+        [x if x.shape[1] == columns else x.repeat(columns, axis=1) for x in parts]
+    )
 
 
 def failure_at(values: Floats, cause: str = "is NaN, or failed,") -> ScoreError:
@@ -114,7 +138,7 @@ def _is_array_confusion(error: Exception) -> bool:
     return isinstance(error, ValueError) and any(sign in str(error) for sign in signs)
 
 
-def _as_floats(output: Any) -> Floats:
+def as_floats(output: Any) -> Floats:
     array = np.asarray(output)
     if array.dtype.kind not in "biuf":
         raise ScoreError(f"the score must return real numbers, got {output!r:.80}")

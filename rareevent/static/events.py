@@ -3,13 +3,33 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rareevent.arguments import as_number, check_callable
-from rareevent.arrays import Floats
-from rareevent.static.evaluator import Evaluator, Function
+from rareevent.arrays import Floats, Ints
+from rareevent.static.evaluator import Evaluator, Function, as_floats
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """A score: the largest column of ``responses(x)``, which has shape (n, m).
+
+    The columns are a model's responses at each time step, slip surface, cell or code word, up to
+    10,000 of them. ``probability`` finds where each one reaches the threshold, and so samples every
+    mode at once. With ``vectorized=False`` the function takes one point, and returns shape (m,).
+    """
+
+    responses: Function
+
+    def __post_init__(self) -> None:
+        check_callable("responses", self.responses)
+
+    def __call__(self, values: Floats) -> Floats:
+        responses = as_floats(self.responses(values))
+        return responses.max(axis=-1) if responses.ndim == np.ndim(values) else responses
 
 
 @dataclass(frozen=True)
@@ -66,19 +86,42 @@ class Event:
     def functions(self) -> list[Function]:
         return list({id(bound.function): bound.function for bound in self._bounds()}.values())
 
+    @property
+    def is_union(self) -> bool:
+        return not self.needs_all
+
     def margins(self, outputs: Floats, units: Floats | None = None) -> Floats:
         """The margin, from one column for each of ``functions``, each measured in ``units``."""
-        columns = {id(function): column for column, function in enumerate(self.functions)}
+        return self._reduce(self.member_margins(outputs, units))
 
-        def margin(part: Event | _Bound) -> Floats:
-            if isinstance(part, Event):
-                combine = np.minimum if part.needs_all else np.maximum
-                return combine.reduce([margin(each) for each in part.parts])
-            column = columns[id(part.function)]
-            unit = 1.0 if units is None else units[column]
-            return part.sign * (outputs[:, column] - part.limit) / unit
+    def member_margins(self, outputs: Floats, units: Floats | None = None) -> Floats:
+        """The same for each of the events that this one joins: (n, parts)."""
+        columns, signs, limits = self.bounds
+        margins = signs * outputs[:, columns] - limits
+        return self._fold(iter((margins if units is None else margins / units[columns]).T))
 
-        return margin(self)
+    def combine(self, margins: Floats) -> Floats:
+        """The margin, from that of each of ``bounds``."""
+        return self._reduce(self._fold(iter(margins.T)))
+
+    @cached_property
+    def bounds(self) -> tuple[Ints, Floats, Floats]:
+        """Each bound holds where ``sign * outputs[column] >= limit``."""
+        places = {id(function): column for column, function in enumerate(self.functions)}
+        rows = [(places[id(x.function)], x.sign, x.sign * x.limit) for x in self._bounds()]
+        columns, signs, limits = map(np.array, zip(*rows, strict=True))
+        return columns, signs, limits
+
+    def _fold(self, margins: Iterator[Floats]) -> Floats:
+        return np.transpose(
+            [
+                x._reduce(x._fold(margins)) if isinstance(x, Event) else next(margins)
+                for x in self.parts
+            ]
+        )
+
+    def _reduce(self, margins: Floats) -> Floats:
+        return margins.min(axis=1) if self.needs_all else margins.max(axis=1)
 
     def _bounds(self) -> Iterator[_Bound]:
         for part in self.parts:

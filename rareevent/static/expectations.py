@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from rareevent.arguments import check_choice
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
-from rareevent.static.evaluator import Evaluator, Function
+from rareevent.static.evaluator import Function
+from rareevent.static.final_sample import FinalSample
 from rareevent.static.identity import compare_stored_calls
 from rareevent.static.inputs import Inputs
 from rareevent.static.planning import Plan
 from rareevent.static.problem import Target, pose
-from rareevent.static.production import Production
-from rareevent.static.routes import solve
+from rareevent.static.solver import solve
 from rareevent.stats.estimate import Estimate
 
 
@@ -47,7 +47,7 @@ def expectation(
     check_choice("on_failure", on_failure, ("raise", "miss"))
     target = _target(function, score, threshold, tail)
     model = Inputs(inputs)
-    evaluator = Evaluator(target.functions, vectorized, on_failure)
+    evaluator = target.evaluator(model, vectorized, on_failure, None)
     plan = Plan.checked(budget, relative_error, time_limit)
     settings: dict[str, Any] = {
         "function": function,
@@ -61,8 +61,8 @@ def expectation(
         compare_stored_calls(run, evaluator, target.margins)
 
         def estimate() -> Estimate:
-            problem = pose(target, model, evaluator, run, plan.budget, batch_size)
-            mean = solve(problem, plan, run, _mean_payoff)[0]
+            problem = pose(target, model, evaluator, run, plan, batch_size)
+            mean = solve(problem, run.generator(), plan, _mean_payoff).estimate
             return dataclasses.replace(
                 mean, work=problem.simulator.calls, provenance=run.provenance
             )
@@ -81,8 +81,8 @@ def _target(
     return dataclasses.replace(event, functions=functions, payoff_column=column)
 
 
-def _mean_payoff(production: Production) -> Estimate:
-    paying = production.payoffs != 0
-    payoffs = production.payoffs[paying]
+def _mean_payoff(final: FinalSample) -> Estimate:
+    paying = final.payoffs != 0
+    payoffs = final.payoffs[paying]
     quantity = "nonnegative" if len(payoffs) and payoffs.min() > 0 else "real"
-    return production.sample.total(paying, payoffs, quantity=quantity)
+    return final.sample.total(paying, payoffs, quantity=quantity)

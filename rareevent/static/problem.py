@@ -1,25 +1,29 @@
 """The user's problem, posed in standard normal space."""
 
-import copy
+import math
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy import special
 
 from rareevent.arguments import as_number, check_choice
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import Run
-from rareevent.static.evaluator import Evaluator, Function
-from rareevent.static.events import Event, typical_spreads
+from rareevent.static.evaluator import Evaluator, FailurePolicy, Function, failure_at
+from rareevent.static.events import Event, Maximum, typical_spreads
 from rareevent.static.identity import identify_score, signature_points
 from rareevent.static.inputs import Inputs
+from rareevent.static.normal_problem import CHUNK_FLOATS, NormalProblem, Outcomes
+from rareevent.static.planning import Plan
 from rareevent.static.simulator import Simulator
+from rareevent.static.timeouts import time_limited
+from rareevent.stats.weights import LogWeights
 
 # Probes go where no real input would. A score that fails there is an error only if it matters.
 _REMOTE_SCORE = 5.0
 _REMOTE_PROBABILITY = 1e-6
-_CHUNK_FLOATS = 2_000_000
+_NEGLIGIBLE_FAILURES = 1e-4  # as a share of the estimate
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,26 @@ class Target:
         sign = 1.0 if tail == "upper" else -1.0
         return cls([score], sign * as_number("threshold", threshold), sign)
 
+    @property
+    def is_maximum(self) -> bool:
+        """Whether the simulator's columns are the responses of a ``Maximum``."""
+        is_plain = self.event is None and self.sign > 0 and self.payoff_column is None
+        return is_plain and isinstance(self.functions[0], Maximum)
+
+    def evaluator(
+        self, inputs: Inputs, vectorized: bool, on_failure: FailurePolicy, timeout: float | None
+    ) -> Evaluator:
+        first = self.functions[0]
+        functions = [first.responses] if self.is_maximum else self.functions  # type: ignore[attr-defined]
+        functions = [time_limited(inputs.bind(each), timeout) for each in functions]
+        return Evaluator(functions, vectorized, on_failure, self.is_maximum)
+
+    def bounds(self, columns: int) -> tuple[Ints, Floats, Floats]:
+        """As ``Event.bounds``, for outputs of so many columns."""
+        if self.event is not None:
+            return self.event.bounds
+        return np.arange(columns), np.full(columns, self.sign), np.full(columns, self.threshold)
+
     def margins(self, outputs: Floats) -> Floats:
         """How far each row of outputs is inside the event."""
         scores = self.scores(outputs, None)
@@ -55,129 +79,143 @@ class Target:
     def scores(self, outputs: Floats, units: Floats | None) -> Floats:
         if self.event is not None:
             return self.event.margins(outputs, units)
+        if self.is_maximum:
+            return outputs.max(axis=1)
         return np.abs(outputs[:, 0]) if self.threshold is None else self.sign * outputs[:, 0]
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    """What the simulator said about some points."""
-
-    scores: Floats
-    payoffs: Floats  # what is averaged: 1 in the event and 0 outside, unless it is an expectation
-    failed: Bools
-
-
-class StaticProblem:
-    """Scores points, and knows which of them are hits: those with ``score >= threshold``."""
+class StaticProblem(NormalProblem):
+    """The user's functions of the user's inputs."""
 
     def __init__(self, target: Target, inputs: Inputs, simulator: Simulator) -> None:
-        self.inputs = inputs
-        self.simulator = simulator
-        self.dimension = inputs.dimension
-        self.chunk_rows = max(_CHUNK_FLOATS // self.dimension, 256)
-        self.step_edges = inputs.step_edges
+        threshold = math.inf if target.threshold is None else target.threshold
+        super().__init__(inputs.dimension, threshold, simulator.budget)
+        self.target, self.inputs, self.simulator = target, inputs, simulator
+        self.calls, self.step_edges = simulator.calls, inputs.step_edges
         self.is_probability = target.payoff_column is None
         self.seeks_threshold = target.threshold is None
-        self.threshold = np.inf if target.threshold is None else target.threshold
-        self.last_failure: Floats | None = None
-        self._target = target
+        self.is_union = target.is_maximum or (target.event is not None and target.event.is_union)
+        # Normal points with the simulator's outputs, which may train a pilot and nothing else.
+        self.known: list[tuple[Floats, Floats]] = []
+        self._last_failure: Floats | None = None
         self._units: Floats | None = None
-        self._earlier_calls = 0
-        self._columns: Ints | None = None
         self._remote_square = special.chdtri(self.dimension, _REMOTE_PROBABILITY)
 
     @property
-    def calls(self) -> int:
-        """The calls made in this attempt."""
-        return self.simulator.calls - self._earlier_calls
+    def seconds_a_call(self) -> float:
+        return self.simulator.seconds_a_call
 
-    @property
-    def is_staircase(self) -> bool:
-        return 2 * len(self.step_edges) >= self.dimension
+    def learn_from(self, points: Floats, outputs: Floats) -> None:
+        """Take in calls that were made before, but for those that these inputs cannot give."""
+        possible = np.isfinite(points).all(axis=1)
+        points, outputs = points[possible], outputs[possible]
+        self.known.append((points, outputs))
+        self.simulator.columns = max(self.simulator.columns, outputs.shape[1])
+        hits = points[self._read_scores(outputs, None) >= self.threshold]
+        self.known_hits = np.vstack([self.known_hits, hits])
 
-    @property
-    def is_whole(self) -> bool:
-        return self._columns is None
-
-    def restricted(self, columns: Ints) -> Self:
-        """The same question about these coordinates, with all others at their medians."""
-        part = copy.copy(self)
-        part.dimension, part._columns = len(columns), columns
-        edges = map(self.step_edges.get, columns.tolist())
-        part.step_edges = {place: each for place, each in enumerate(edges) if each is not None}
-        part.restart_count()
-        return part
-
-    def restart_count(self) -> None:
-        self._earlier_calls = self.simulator.calls
+    def outputs(self, points: Floats, *, built: bool = False) -> Floats:
+        """The simulator's columns at normal points. A failed run is NaN."""
+        self.calls += len(points)
+        return self._simulate(points, built)
 
     def evaluate(self, points: Floats) -> Outcomes:
-        outputs = self._simulate(points)
+        parts = [self._outcomes(self.outputs(each)) for each in self._blocks(points)]
+        return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def calibrate(self, plain_points: Floats) -> Floats:
+        """The members of an ``Event`` are put on a common scale, once."""
+        if self.target.event is None or self._units is not None:
+            return self.scores(plain_points)
+        outputs = self.outputs(plain_points)
+        self._units = typical_spreads(outputs)
+        return self._read_scores(outputs, self._units)
+
+    def member_margins(self, points: Floats, members: Ints | None = None) -> Floats:
+        event, parts, done = self.target.event, [], 0
+        for block in self._blocks(points):
+            outputs = self.outputs(block, built=True)
+            margins = event.member_margins(outputs) if event else outputs - self.threshold
+            rows, done = np.arange(len(block)), done + len(block)
+            parts.append(
+                margins if members is None else margins[rows, members[rows + done - len(rows)]]
+            )
+        return np.concatenate(parts)
+
+    def check_failures(self, log_weights: Floats, paying: Bools, failed: Bools) -> None:
+        """Failed runs that were excused as remote are an error after all if they carry weight."""
+        if self.simulator.evaluator.on_failure != "raise" or self._last_failure is None:
+            return
+        if not paying.any():
+            raise failure_at(self._last_failure)
+        log_limit = LogWeights(log_weights[paying]).log_total + math.log(_NEGLIGIBLE_FAILURES)
+        if failed.any() and LogWeights(log_weights[failed]).log_total > log_limit:
+            raise failure_at(self._last_failure)
+
+    def _scores(self, points: Floats, built: bool) -> Floats:
+        outputs = (self._simulate(each, built) for each in self._blocks(points))
+        return np.concatenate([self._read_scores(each, self._units) for each in outputs])
+
+    def _blocks(self, points: Floats) -> list[Floats]:
+        """Pieces whose outputs fit in memory, however many columns those have."""
+        size = max(4 * CHUNK_FLOATS // self.simulator.columns, 256)
+        return [points[start : start + size] for start in range(0, max(len(points), 1), size)]
+
+    def _outcomes(self, outputs: Floats) -> tuple[Floats, Floats, Bools]:
         scores = self._read_scores(outputs, None)
         failed = np.isnan(outputs.max(axis=1))
         counted = np.ones_like(failed) if self.seeks_threshold else scores >= self.threshold
-        if self._target.payoff_column is None:
-            return Outcomes(scores, counted.astype(np.float64), failed)
-        payoffs = np.where(counted & ~failed, outputs[:, self._target.payoff_column], 0.0)
-        return Outcomes(scores, payoffs, failed)
+        if self.target.payoff_column is None:
+            return scores, counted.astype(np.float64), failed
+        return (
+            scores,
+            np.where(counted & ~failed, outputs[:, self.target.payoff_column], 0.0),
+            failed,
+        )
 
-    def scores(self, points: Floats) -> Floats:
-        """Scores to steer by: the members of an ``Event`` are put on a common scale."""
-        if not len(points):
-            return np.empty(0)
-        if len(points) > self.chunk_rows:
-            parts = np.array_split(points, -(-len(points) // self.chunk_rows))
-            return np.concatenate([self.scores(part) for part in parts])
-        return self._read_scores(self._simulate(points), self._units)
-
-    def hits(self, points: Floats) -> Bools:
-        return self.scores(points) >= self.threshold
-
-    def calibrate(self, plain_points: Floats) -> Floats:
-        """The scores of a plain sample, from which that common scale is first taken."""
-        outputs = self._simulate(plain_points)
-        if self._target.event is not None:
-            self._units = typical_spreads(outputs)
-        return self._read_scores(outputs, self._units)
-
-    def _simulate(self, points: Floats) -> Floats:
-        if self._columns is not None:
-            points, given = np.zeros((len(points), self.inputs.dimension)), points
-            points[:, self._columns] = given
-        remote = np.einsum("ij,ij->i", points, points) > self._remote_square
-        remote[np.flatnonzero(np.abs(points) > _REMOTE_SCORE) // points.shape[1]] = True
-        # A point on an axis was built, not drawn, and a ratio may be 0 / 0 there.
-        built = np.flatnonzero(points == 0) // points.shape[1]
-        remote[built] = True
-        values = self.inputs.values(points)
-        failures = self.simulator.failures
+    def _simulate(self, points: Floats, built: bool) -> Floats:
+        remote = built | (np.einsum("ij,ij->i", points, points) > self._remote_square)
+        remote[np.flatnonzero(np.abs(points) > _REMOTE_SCORE) // self.dimension] = True
+        values, failures = self.inputs.values(points), self.simulator.failures
         outputs = self.simulator(values, remote)
-        if self.simulator.failures > failures:
-            failed = np.setdiff1d(np.flatnonzero(np.isnan(outputs).any(axis=1)), built)
-            if len(failed):
-                self.last_failure = values[
-                    failed[np.abs(points[failed]).max(axis=1).argmin()]
-                ].copy()
+        if self.simulator.failures > failures and not built:
+            failed = np.flatnonzero(np.isnan(outputs).any(axis=1))
+            self._last_failure = values[failed[np.abs(points[failed]).max(axis=1).argmin()]].copy()
         return outputs
 
     def _read_scores(self, outputs: Floats, units: Floats | None) -> Floats:
-        scores = self._target.scores(outputs, units)
+        scores = self.target.scores(outputs, units)
         counted_in = self.simulator.evaluator.on_failure == "hit"
-        if self.simulator.failures:
-            scores[np.isnan(outputs).any(axis=1)] = np.inf if counted_in else -np.inf
+        failed = np.isnan(scores if self.target.is_maximum else outputs.max(axis=1))
+        scores[failed] = np.inf if counted_in else -np.inf
         return scores
 
 
 def pose(
-    target: Target, inputs: Inputs, evaluator: Evaluator, run: Run, budget: int, batch: int | None
+    target: Target, inputs: Inputs, evaluator: Evaluator, run: Run, plan: Plan, batch: int | None
 ) -> StaticProblem:
-    """The problem at the start of an attempt, with the score's signature recorded."""
-    simulator = Simulator(evaluator, run, budget, batch)
-    if not len(simulator.earlier):
-        values = inputs.values(signature_points(inputs.dimension, budget))
-        is_probability = target.payoff_column is None
-        identify_score(run, simulator, values, "score" if is_probability else "function")
-        simulator.failures = 0
+    """The problem at the start of an attempt, with its first budget and the score's signature."""
+    simulator = Simulator(evaluator, run, plan.ceiling, batch)
     problem = StaticProblem(target, inputs, simulator)
-    problem.restart_count()
+    plan.begin(problem, run)
+    if len(simulator.earlier):
+        learn_from_evaluations(problem, simulator.earlier)
+        return problem
+    points = signature_points(inputs.dimension, problem.budget)
+
+    def evaluate(values: Floats, remote: Bools) -> Floats:
+        outputs = problem.outputs(points, built=True)
+        problem.known.append((points[:-1], outputs[:-1]))
+        return outputs
+
+    identify_score(run, evaluate, points, "score" if problem.is_probability else "function")
+    simulator.failures = 0
     return problem
+
+
+def learn_from_evaluations(problem: StaticProblem, evaluations: Evaluations) -> None:
+    """The latest calls are the likeliest to lie where the event does."""
+    rows = slice(-problem.chunk_rows, None)
+    if not len(evaluations):
+        return
+    problem.learn_from(problem.inputs.points(evaluations.points[rows]), evaluations.outputs[rows])

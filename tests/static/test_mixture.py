@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rareevent.static.proposals.components import Component
-from rareevent.static.proposals.fitting import Cloud
-from rareevent.static.proposals.mixture import Mixture
+from rareevent.static.proposals.cloud import Cloud
+from rareevent.static.proposals.gaussian import Gaussian
+from rareevent.static.proposals.mixture import Layer, Mixture
 from rareevent.static.proposals.tilts import CoordinateTilt, RadialTilt, Steps
 
 
 def stretched(dimension, rng):
     basis = np.linalg.qr(rng.standard_normal((dimension, 2)))[0]
     scales = rng.uniform(0.9, 1.2, dimension)
-    return Component(rng.normal(0, 0.2, dimension), basis, np.array([0.4, 1.7]), scales)
+    return Gaussian(rng.normal(0, 0.2, dimension), basis, np.array([0.4, 1.7]), scales)
 
 
 def test_the_density_matches_scipy():
@@ -32,12 +32,12 @@ def test_the_density_matches_scipy():
 def test_weighted_draws_reproduce_the_standard_normal(dimension):
     rng = np.random.default_rng(1)
     points = np.abs(rng.standard_normal((500, dimension))) - 0.5
-    cloud = Cloud(points, np.full(500, 1 / 500))
+    cloud = Cloud(points, np.full(500, 1 / 500), np.ones(500))
     parts = [
         stretched(dimension, rng),
-        CoordinateTilt.fit(cloud, {0: np.array([-np.inf, 0.3, np.inf])}),
-        RadialTilt.fit(cloud),
-        Component.shifted(np.zeros(dimension)),
+        Layer(CoordinateTilt.fit(cloud), 0.7),
+        Layer(RadialTilt.fit(cloud)),
+        Gaussian.shifted(np.zeros(dimension)),
     ]
     mixture = Mixture(parts, [0.3, 0.2, 0.2, 0.3])
     draws, replicates = map(np.concatenate, zip(*mixture.draw(500, 100, 7_000, rng), strict=True))

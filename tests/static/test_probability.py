@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import rareevent
 from rareevent import Event, Status
-from rareevent.static import production, routes
+from rareevent.static import final_sample
 from validation.coverage.static import SETS
 from validation.problems.static_hard import directions
 
@@ -51,12 +51,12 @@ def test_intervals_cover():
 
 
 def test_the_coverage_count_rejects_a_bias_of_five_percent(monkeypatch):
-    honest = production.WeightedSample
+    honest = final_sample.WeightedSample
 
     def biased(*, log_weights, **fields):
         return honest(log_weights=log_weights + 0.05, **fields)
 
-    monkeypatch.setattr(production, "WeightedSample", biased)
+    monkeypatch.setattr(final_sample, "WeightedSample", biased)
     assert coverage_count(20) < 14
 
 
@@ -137,17 +137,6 @@ def test_more_modes_than_the_budget_can_find_are_not_passed_off():
     low, high = result.confidence_interval()
     assert (result.reliable, result.status) == (False, Status.ROUTES_DISAGREE)
     assert low < PROBLEMS["rotated_max_30_of_100"].probability < high < 1
-
-
-def test_a_doubted_proposal_falls_back_to_unbiased_splitting(monkeypatch):
-    monkeypatch.setattr(routes, "audit", lambda *_: (Status.ROUTES_DISAGREE, "doubted"))
-    results = [rareevent.probability(first, NORMAL * 4, 3.5, rng=seed) for seed in range(20)]
-    assert {result.method for result in results} == {"splitting"}
-    ratios = np.array([result.value for result in results]) / stats.norm.sf(3.5)
-    assert stats.ttest_1samp(ratios, 1).pvalue > 1e-3
-    assert stats.ttest_1samp(1.3 * ratios, 1).pvalue < 1e-3
-    assert sum(holds(result, stats.norm.sf(3.5), 0.95) for result in results) >= 15
-    assert holds(results[0].exceedance(2), stats.norm.sf(2))
 
 
 def test_a_sure_event():

@@ -9,7 +9,7 @@ from scipy import stats
 
 import rareevent
 from rareevent import ScoreError, Status, probability
-from rareevent.static import planning
+from rareevent.static import planning, surrogate
 from validation.coverage.static import SETS
 
 NORMAL = [stats.norm()]
@@ -45,8 +45,9 @@ class Counted:
         return self._score(x)
 
 
-@pytest.mark.parametrize("budget", [1, 40, 499, 500, 777, 1_500])
-def test_the_budget_is_hard(budget):
+@pytest.mark.parametrize("budget", [1, 20, 499, 500, 777, 1_500])
+def test_the_budget_is_hard(budget, monkeypatch):
+    monkeypatch.setattr(surrogate, "applies", lambda *_: False)  # which has tests of its own
     for problem in PROBLEMS[budget % 7 :: 7]:
         score = Counted(problem.score)
         result = probability(score, problem.inputs, problem.threshold, budget=budget, rng=budget)
@@ -136,19 +137,19 @@ def test_a_run_is_sized_to_a_time_limit(monkeypatch):
 
 
 def test_workers_and_batch_sizes_change_nothing():
-    options = {"vectorized": False, "budget": 1_000, "rng": 3}
+    options = {"vectorized": False, "budget": 2_500, "rng": 3}
     serial = probability(radius, NORMAL * 2, 4, **options)
     spread = probability(radius, NORMAL * 2, 4, n_jobs=2, batch_size=40, **options)
     assert (spread.value, spread.standard_error) == (serial.value, serial.standard_error)
 
 
 def test_finished_batches_are_not_repeated_after_a_crash(tmp_path):
-    options = {"budget": 2_000, "rng": 0, "checkpoint": tmp_path / "run"}
+    options = {"budget": 3_000, "rng": 0, "checkpoint": tmp_path / "run"}
     crashing, resumed = Counted(first, crash_after=1_200), Counted(first)
     with contextlib.suppress(OSError):
         probability(crashing, NORMAL * 2, 4, **options)
     result = probability(resumed, NORMAL * 2, 4, **options)
-    assert result.value == rareevent.probability(first, NORMAL * 2, 4, budget=2_000, rng=0).value
+    assert result.value == rareevent.probability(first, NORMAL * 2, 4, budget=3_000, rng=0).value
     repeated, *fresh = resumed._rows  # stored calls are compared first
     assert repeated <= 200
     assert 0 < sum(fresh) == result.work - sum(crashing._rows) < result.work

@@ -5,38 +5,7 @@ import pytest
 from scipy import stats
 
 import rareevent
-from rareevent.static.proposals.cut_sets import NO_PART, CutSets
-from rareevent.static.proposals.failure_counts import CountTilt
-from rareevent.static.proposals.fitting import Cloud
-from rareevent.static.proposals.mixture import Mixture
 from tests.static.test_probability import PROBLEMS, holds, solve
-
-EDGES = np.array([2.0, -2.5, 1.5, -2.2])
-# The last part is the first coordinate's lower tail.
-CUT_SETS = CutSets(
-    4, np.array([0, 1, 2, 0]), EDGES, EDGES, np.array([[1, 0], [2, 1], [3, NO_PART]])
-)
-RATES = stats.norm.sf(np.abs(EDGES))
-UNION = RATES[3] + RATES[1] * (RATES[0] + (1 - RATES[0] - RATES[3]) * RATES[2])
-
-
-def in_union(x):
-    return (x[:, 0] <= -2.2) | (x[:, 1] <= -2.5) & ((x[:, 0] >= 2) | (x[:, 2] >= 1.5))
-
-
-def count_tilt():
-    points = np.array([[3.0, 0, 0, 0], [3, -3, 0, 0], [0, -3, 2, 0], [3, -3, 2, 0]])
-    return CountTilt.fit(Cloud(points, np.full(4, 0.25)), CUT_SETS)
-
-
-@pytest.mark.parametrize("part", [CUT_SETS, count_tilt()], ids=["cut sets", "failed parts"])
-def test_draws_follow_the_stated_density(part):
-    mixture = Mixture([part], [1.0])
-    points, replicates = next(mixture.draw(20_000, 40, 10**6, np.random.default_rng(0)))
-    weights = np.exp(mixture.log_weights(points))
-    means = np.bincount(replicates, weights * in_union(points)) / 20_000
-    assert stats.ttest_1samp(means, UNION).pvalue > 1e-3
-    assert stats.ttest_1samp(1.03 * means, UNION).pvalue < 1e-3
 
 
 @pytest.mark.parametrize(

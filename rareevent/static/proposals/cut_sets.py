@@ -1,87 +1,91 @@
 """An event that is a union of cut sets, and a proposal that draws from it almost exactly.
 
-A *part* fails when one coordinate passes an edge, and a *cut set* is a corner of the event in which
-some parts have all failed. The sampler is that of Karp and Luby (1983).
+A *cut set* is a corner of the event in which some parts have all failed. Hits show them, since a
+likely hit has hardly a failure to spare. The sampler is that of Karp and Luby (1983).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.compiled import cached_njit
-from rareevent.smc.draws import normal_points
-from rareevent.static.proposals.components import Component
-from rareevent.static.proposals.mixture import Mixture, Part
+from rareevent.static.proposals.parts import Parts
 from rareevent.stats.weights import LogWeights
 
 NO_PART = -1
-# Shares for the edges drawn in to these fractions. The looser ones cover a misplaced edge, and
-# give the exceedance curve.
-_LOOSENINGS = {1.0: 0.6, 0.9: 0.12, 0.7: 0.12, 0.4: 0.1}
-_PLAIN_SHARE = 0.06
+_MOST_CUT_SETS = 5_000
+_NEGLIGIBLE = 14.0  # in the log of a cut set's probability, below the event's
 
 
 @dataclass(frozen=True)
 class CutSets:
-    """Part ``i`` fails where coordinate ``columns[i]``, divided by ``edges[i]``, is 1 or more.
+    """Picks a cut set by its probability, and draws from inside it."""
 
-    ``edges`` lie just short of the true ones, and ``past_edges`` just beyond.
-    """
+    parts: Parts
+    members: Ints  # (cut sets, largest size), likeliest first, each row padded with NO_PART
 
-    dimension: int
-    columns: Ints
-    edges: Floats
-    past_edges: Floats
-    members: Ints  # (cut sets, largest size), each row falling and padded with NO_PART
+    @classmethod
+    def fit(cls, parts: Parts, hits: Floats, log_probability: float) -> "CutSets | None":
+        """The minimal patterns of failure among ``hits``, but for any likelier than the event."""
+        failed = parts.failed(hits)
+        keys = np.packbits(failed, axis=1)
+        keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}")
+        failed = failed[np.unique(keys, return_index=True)[1]]
+        log_masses = failed @ parts.log_rates
+        order = np.argsort(-log_masses, kind="stable")
+        gaps = log_probability - log_masses[order]
+        failed = failed[order[(gaps > -1.5) & (gaps < _NEGLIGIBLE) & (log_masses[order] < 0)]]
+        failed = failed[: 2 * _MOST_CUT_SETS]
+        if not len(failed):
+            return None
+        members = np.sort(np.where(failed, np.arange(failed.shape[1]), NO_PART), axis=1)[:, ::-1]
+        members = members[:, : failed.sum(axis=1).max()]
+        return cls(parts, members[cls(parts, members)._counts(failed) == 1][:_MOST_CUT_SETS])
 
-    @cached_property
-    def log_masses(self) -> Floats:
-        return np.append(special.log_ndtr(-np.abs(self.edges)), 0)[self.members].sum(axis=1)
+    @property
+    def dimension(self) -> int:
+        return self.parts.dimension
 
-    def counts(self, points: Floats) -> Ints:
-        """How many of the cut sets hold each point."""
-        ordered = self.members[np.argsort(self.members[:, 0], kind="stable")]
-        starts = np.searchsorted(ordered[:, 0], np.arange(len(self.edges) + 1))
-        return _count_complete(points[:, self.columns] / self.edges >= 1, ordered, starts)
+    def log_ratios(self, points: Floats, strengths: Floats) -> Floats:
+        counts = [self._counts(self.parts.failed(points, each)) for each in strengths]
+        totals = np.logaddexp.reduce(self._log_masses[:, None] * strengths, axis=0)
+        with np.errstate(divide="ignore"):
+            return np.log(counts).T - totals
+
+    def draw(self, uniforms: Floats, strength: float, rng: np.random.Generator) -> Floats:
+        ends = np.cumsum(LogWeights(strength * self._log_masses).normalized)[:-1]
+        members = self.members[np.searchsorted(ends, uniforms[:, 0], side="right")]
+        failed = np.zeros((len(members), len(self.parts) + 1), dtype=bool)
+        np.put_along_axis(failed, members, True, axis=1)
+        return self.parts.draw_failing(failed[:, :-1], strength, rng)
 
     def likeliest(self, points: Floats) -> Ints:
-        """For each point, the likeliest cut set that holds it, or else the one most nearly so."""
-        order = np.argsort(-self.log_masses, kind="stable")
-        return order[_first_deepest(points[:, self.columns] / self.edges, self.members[order])]
+        """For each point, the likeliest cut set that holds it, or -1."""
+        return _first_complete(self.parts.failed(points), self.members)
 
-    def corners(self, chosen: Ints | list[int]) -> Floats:
-        """The most likely point of each chosen cut set."""
-        members, points = self.members[chosen], np.zeros((len(chosen), self.dimension))
-        rows, slots = np.nonzero(members != NO_PART)
-        points[rows, self.columns[members[rows, slots]]] = self.past_edges[members[rows, slots]]
+    def corners(self) -> Floats:
+        """The most likely point of each cut set."""
+        points = np.zeros((len(self.members), self.dimension))
+        rows, slots = np.nonzero(self.members != NO_PART)
+        parts = self.members[rows, slots]
+        signs = np.where(self.parts.signs < 0, -1.0, 1.0)
+        points[rows, self.parts.columns[parts]] = (signs * (self.parts.edges() + 1e-6))[parts]
         return points
 
-    def likeliest_corners(self, most: int) -> Floats:
-        return self.corners(np.argsort(-self.log_masses, kind="stable")[:most])
+    @cached_property
+    def _log_masses(self) -> Floats:
+        return np.append(self.parts.log_rates, 0)[self.members].sum(axis=1)
 
-    def log_ratio(self, points: Floats) -> Floats:
-        """log(q / f), where q picks a cut set by its probability and draws from inside it."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.counts(points)) - special.logsumexp(self.log_masses)
+    @cached_property
+    def _by_leader(self) -> tuple[Ints, Ints]:
+        ordered = self.members[np.argsort(self.members[:, 0], kind="stable")]
+        return ordered, np.searchsorted(ordered[:, 0], np.arange(len(self.parts) + 1))
 
-    def draw(self, uniforms: Floats, rng: np.random.Generator) -> Floats:
-        ends = np.cumsum(LogWeights(self.log_masses).normalized)[:-1]
-        members = self.members[np.searchsorted(ends, uniforms[:, 0], side="right")]
-        rows, slots = np.nonzero(members != NO_PART)
-        parts = members[rows, slots]
-        log_tails = special.log_ndtr(-np.abs(self.edges))[parts] - rng.exponential(size=len(parts))
-        depths = np.maximum(-special.ndtri_exp(log_tails), np.abs(self.edges[parts]))
-        points = normal_points(len(uniforms), self.dimension, rng)
-        points[rows, self.columns[parts]] = np.sign(self.edges[parts]) * depths
-        return points
-
-    def proposal(self) -> Mixture[Part]:
-        loosened = [replace(self, edges=fraction * self.edges) for fraction in _LOOSENINGS]
-        plain = Component.shifted(np.zeros(self.dimension))
-        return Mixture([*loosened, plain], [*_LOOSENINGS.values(), _PLAIN_SHARE])
+    def _counts(self, failed: Bools) -> Ints:
+        """How many of the cut sets hold each pattern."""
+        return _count_complete(np.ascontiguousarray(failed), *self._by_leader)
 
 
 @cached_njit()
@@ -104,18 +108,14 @@ def _count_complete(failed: Bools, members: Ints, starts: Ints) -> Ints:
 
 
 @cached_njit()
-def _first_deepest(depths: Floats, members: Ints) -> Ints:
-    labels = np.zeros(len(depths), dtype=np.int64)
-    for row in range(len(depths)):
-        best = -np.inf
+def _first_complete(failed: Bools, members: Ints) -> Ints:
+    labels = np.full(len(failed), -1)
+    for row in range(len(failed)):
         for index in range(len(members)):
-            depth = 1.0
             for part in members[index]:
-                if part == NO_PART or depth <= best:
+                if part != NO_PART and not failed[row, part]:
                     break
-                depth = min(depth, depths[row, part])
-            if depth > best:
-                best, labels[row] = depth, index
-            if best == 1:
+            else:
+                labels[row] = index
                 break
     return labels

@@ -4,32 +4,50 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from scipy.stats import qmc
 
 from rareevent.arrays import Floats, Ints
 from rareevent.compiled import cached_njit
-from rareevent.static.proposals.components import LOW_DIMENSION, Component
+from rareevent.static.proposals.gaussian import LOW_DIMENSION, Gaussian
 
 _BLOCK_FLOATS = 250_000  # keeps a block of terms in cache
 
 
 class Tilt(Protocol):
-    """A part of a mixture that is not Gaussian."""
+    """A law that is not Gaussian, at any strength from near the inputs' own (0) to itself (1)."""
 
     @property
     def dimension(self) -> int: ...
 
-    def log_ratio(self, points: Floats) -> Floats:
-        """log(q / f)."""
+    def log_ratios(self, points: Floats, strengths: Floats) -> Floats:
+        """log(q / f): (points, strengths)."""
 
-    def draw(self, uniforms: Floats, rng: np.random.Generator) -> Floats: ...
+    def draw(self, uniforms: Floats, strength: float, rng: np.random.Generator) -> Floats:
+        """A point for each row of evenly spread ``uniforms``, whose first column is the evenest."""
 
 
-Part = Component | Tilt
-PartType = TypeVar("PartType", bound=Part)
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A tilt at one strength. A mixture computes all the layers of one tilt together."""
+
+    tilt: Tilt
+    strength: float = 1.0
+
+    @property
+    def dimension(self) -> int:
+        return self.tilt.dimension
+
+    def weakened(self, strength: float) -> "Layer":
+        return Layer(self.tilt, strength)
+
+    def draw(self, uniforms: Floats, rng: np.random.Generator) -> Floats:
+        return self.tilt.draw(uniforms, self.strength, rng)
+
+
+Part = Gaussian | Layer
 
 
 @dataclass(frozen=True)
@@ -45,13 +63,20 @@ class _Terms:
     gains: Floats
 
 
-class Mixture(Generic[PartType]):
+class Mixture:
     """A mixture ``q``, measured against the standard normal density ``f``."""
 
-    def __init__(self, components: Sequence[PartType], shares: Floats | Sequence[float]) -> None:
+    def __init__(self, components: Sequence[Part], shares: Floats | Sequence[float]) -> None:
         self.components = list(components)
         self.shares = np.asarray(shares) / np.sum(shares)
         self.dimension = self.components[0].dimension
+
+    @classmethod
+    def joining(cls, mixtures: Sequence["Mixture"], shares: Floats | Sequence[float]) -> "Mixture":
+        return cls(
+            [part for each in mixtures for part in each.components],
+            np.concatenate([s * each.shares for each, s in zip(mixtures, shares, strict=True)]),
+        )
 
     def __len__(self) -> int:
         return len(self.components)
@@ -70,9 +95,8 @@ class Mixture(Generic[PartType]):
             products = points[rows] @ terms.columns
             if len(terms.scaled):
                 products[:, terms.scaled] += np.square(points[rows]) @ terms.squares
-            for index, part in enumerate(self.components):
-                if not isinstance(part, Component):
-                    products[:, index] = part.log_ratio(points[rows])
+            for tilt, indices, strengths, places in self._tilts:
+                products[:, indices] = tilt.log_ratios(points[rows], strengths)[:, places]
             _sum_terms(
                 products,
                 (terms.constants, terms.offsets, terms.gains),
@@ -115,9 +139,24 @@ class Mixture(Generic[PartType]):
             yield points, cells % replicates
 
     @cached_property
+    def _tilts(self) -> list[tuple[Tilt, Ints, Floats, Ints]]:
+        layers: dict[int, dict[int, Layer]] = {}
+        for index, part in enumerate(self.components):
+            if isinstance(part, Layer):
+                layers.setdefault(id(part.tilt), {})[index] = part
+        return [
+            (
+                own[min(own)].tilt,
+                np.array([*own]),
+                *np.unique([each.strength for each in own.values()], return_inverse=True),
+            )
+            for own in layers.values()
+        ]
+
+    @cached_property
     def _terms(self) -> _Terms:
         gaussians = {
-            i: each for i, each in enumerate(self.components) if isinstance(each, Component)
+            i: each for i, each in enumerate(self.components) if isinstance(each, Gaussian)
         }
         linear = np.zeros((len(self), self.dimension))
         for index, component in gaussians.items():

@@ -14,8 +14,9 @@ from scipy import special, stats
 from rareevent.arrays import Floats, Ints
 from rareevent.smc.draws import normal_points
 from rareevent.static.marginals import Marginal
-from rareevent.static.proposals.components import chi_square_map
-from rareevent.static.proposals.fitting import Cloud, denoise
+from rareevent.static.proposals.cloud import Cloud
+from rareevent.static.proposals.fitting import denoise
+from rareevent.static.proposals.gaussian import chi_square_map
 
 _MOST_CUTS = 1_000
 _MOST_VALUES = 15_000
@@ -23,7 +24,6 @@ _LEAST_GAIN = 6.0  # in log likelihood, for a cut to be more than noise
 _LEAST_POINTS = 6  # in a step that is not empty
 _MOST_LEVELS = 6  # of the means, and of the spreads, by which coordinates are grouped
 _FARTHEST = 36.0
-_FEW_EDGES = 7
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,20 @@ class Steps:
         masses = np.diff(shares[cuts]) + floor * _normal_masses(edges[:-1], edges[1:])
         return cls(edges, masses / masses.sum())
 
-    @cached_property
-    def log_ratios(self) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.log(self.masses) - np.log(_normal_masses(self.edges[:-1], self.edges[1:]))
+    def log_ratios(self, strengths: Floats) -> Floats:
+        """log(q / f) in each step, were it raised to each power: (steps, strengths)."""
+        powers = (np.log(self.masses) - self._log_priors)[:, None] * strengths
+        return powers - np.logaddexp.reduce(powers + self._log_priors[:, None], axis=0)
 
-    def quantiles(self, uniforms: Floats) -> Floats:
-        starts = np.cumsum(self.masses) - self.masses
+    @cached_property
+    def _log_priors(self) -> Floats:
+        return np.log(_normal_masses(self.edges[:-1], self.edges[1:]))
+
+    def quantiles(self, uniforms: Floats, strength: float) -> Floats:
+        masses = np.exp(self.log_ratios(np.array([strength]))[:, 0] + self._log_priors)
+        starts = np.cumsum(masses) - masses
         steps = np.searchsorted(starts, uniforms, side="right") - 1
-        fractions = np.clip((uniforms - starts[steps]) / self.masses[steps], 1e-12, 1 - 1e-12)
+        fractions = np.clip((uniforms - starts[steps]) / masses[steps], 1e-12, 1 - 1e-12)
         # Steps in the upper tail are mirrored, where probabilities keep their precision.
         signs = np.where(self.edges[:-1] > 0, -1.0, 1.0)
         first, last = special.ndtr(signs * self.edges[:-1]), special.ndtr(signs * self.edges[1:])
@@ -79,13 +84,9 @@ class CoordinateTilt:
     groups: list[tuple[Ints, Steps]]
 
     @classmethod
-    def fit(cls, cloud: Cloud, step_edges: dict[int, Floats]) -> "CoordinateTilt":
-        """``step_edges`` are those of discrete inputs, whose steps need not be searched for."""
-        dimension = cloud.points.shape[1]
-        known = {column: edges for column, edges in step_edges.items() if len(edges) <= _FEW_EDGES}
-        groups = _fit_categories(cloud, known) if known else []
-        others = np.setdiff1d(np.arange(dimension), list(known))
-        for columns in _alike_columns(cloud, others):
+    def fit(cls, cloud: Cloud) -> "CoordinateTilt":
+        dimension, groups = cloud.points.shape[1], []
+        for columns in _alike_columns(cloud):
             part = cloud.part(np.argsort(-cloud.weights)[: max(_MOST_VALUES // len(columns), 300)])
             values, weights = part.points[:, columns].ravel(), part.weights.repeat(len(columns))
             steps = Steps.fit(values, weights, part.size * len(columns), 0.2 / (dimension + 4))
@@ -93,19 +94,21 @@ class CoordinateTilt:
                 groups.append((columns, steps))
         return cls(dimension, groups)
 
-    def log_ratio(self, points: Floats) -> Floats:
-        """log(q / f)."""
-        total = np.zeros(len(points))
+    def log_ratios(self, points: Floats, strengths: Floats) -> Floats:
+        # Every strength scales the same sum, and changes only its normalising constant.
+        total, constants = np.zeros(len(points)), np.zeros(len(strengths))
         for columns, steps in self.groups:
-            total += steps.log_ratios[steps.edges[1:-1].searchsorted(points[:, columns])].sum(1)
-        return total
+            table = steps.log_ratios(np.append(1.0, strengths))
+            total += table[:, 0][steps.edges[1:-1].searchsorted(points[:, columns])].sum(axis=1)
+            constants += len(columns) * (table[0, 1:] - strengths * table[0, 0])
+        return total[:, None] * strengths + constants
 
-    def draw(self, uniforms: Floats, rng: np.random.Generator) -> Floats:
+    def draw(self, uniforms: Floats, strength: float, rng: np.random.Generator) -> Floats:
         points = normal_points(len(uniforms), self.dimension, rng)
         for columns, steps in self.groups:
             evenly = self.dimension == uniforms.shape[1]
             driving = uniforms[:, columns] if evenly else rng.random((len(points), len(columns)))
-            points[:, columns] = steps.quantiles(driving)
+            points[:, columns] = steps.quantiles(driving, strength)
         return points
 
 
@@ -124,13 +127,13 @@ class RadialTilt:
         steps = Steps.fit(scores, cloud.weights, cloud.size, 0.02)
         return cls(dimension, steps, chi_square_map(dimension)(steps.edges[1:-1, None])[:, 0])
 
-    def log_ratio(self, points: Floats) -> Floats:
+    def log_ratios(self, points: Floats, strengths: Floats) -> Floats:
         squares = np.einsum("ij,ij->i", points, points)
-        return self.steps.log_ratios[self.square_edges.searchsorted(squares)]
+        return self.steps.log_ratios(strengths)[self.square_edges.searchsorted(squares)]
 
-    def draw(self, uniforms: Floats, rng: np.random.Generator) -> Floats:
+    def draw(self, uniforms: Floats, strength: float, rng: np.random.Generator) -> Floats:
         points = normal_points(len(uniforms), self.dimension, rng)
-        squares = chi_square_map(self.dimension)(self.steps.quantiles(uniforms[:, :1]))
+        squares = chi_square_map(self.dimension)(self.steps.quantiles(uniforms[:, :1], strength))
         return points * np.sqrt(squares / np.einsum("ij,ij->i", points, points)[:, None])
 
 
@@ -170,39 +173,10 @@ def _significant_cuts(edges: Floats, below: Floats, size: float) -> list[int]:
     return sorted(cuts)
 
 
-def _fit_categories(cloud: Cloud, edges_of: dict[int, Floats]) -> list[tuple[Ints, Steps]]:
-    """Each input's own frequencies, shrunk towards an exponential tilt that they all share."""
-    priors, seen = np.zeros((2, len(edges_of), max(map(len, edges_of.values())) - 1))
-    for prior, frequencies, (column, edges) in zip(priors, seen, edges_of.items(), strict=True):
-        prior[: len(edges) - 1] = _normal_masses(edges[:-1], edges[1:])
-        steps = edges[1:-1].searchsorted(cloud.points[:, column])
-        frequencies[:] = np.bincount(steps, cloud.weights, len(frequencies))
-    ranks = np.arange(priors.shape[1])
-    tilted = priors * np.exp(np.linspace(-20, 20, 401)[:, None, None] * ranks)
-    tilted /= tilted.sum(axis=2, keepdims=True)
-    common = tilted[np.abs(((tilted - seen) @ ranks).sum(axis=1)).argmin()]
-    # The share of the departure from the common tilt that is more than noise (James and Stein).
-    noise = np.sum(common * (1 - common)) / cloud.size
-    kept = np.clip(
-        1 - noise / max(np.sum((seen - common) ** 2), 1e-300), 0, 1 - 1 / max(len(seen), 8)
-    )
-    masses = common + min(kept, cloud.size / (cloud.size + 6)) * (seen - common)
-    masses += priors / (len(seen) + 4) / 5
-    return [
-        (
-            np.array([column]),
-            Steps(np.r_[-np.inf, edges[1:-1], np.inf], each[: len(edges) - 1] / each.sum()),
-        )
-        for each, (column, edges) in zip(masses, edges_of.items(), strict=True)
-    ]
-
-
-def _alike_columns(cloud: Cloud, columns: Ints) -> list[Ints]:
+def _alike_columns(cloud: Cloud) -> list[Ints]:
     """Groups of coordinates whose means and spreads do not differ significantly."""
-    if not len(columns):
-        return []
-    means = cloud.weights @ cloud.points[:, columns]
-    squares = (cloud.points[:, columns] - means) ** 2
+    means = cloud.weights @ cloud.points
+    squares = (cloud.points - means) ** 2
     variances = cloud.weights @ squares
     typical = max(float(variances.mean()), 1e-12)
     of_variance = max(float(np.mean(cloud.weights @ squares**2)) - typical**2, typical**2)
@@ -214,4 +188,4 @@ def _alike_columns(cloud: Cloud, columns: Ints) -> list[Ints]:
         keys = keys * (4 * _MOST_LEVELS) + np.rint((offsets - np.median(offsets)) / width).astype(
             int
         )
-    return [columns[keys == key] for key in np.unique(keys)]
+    return [np.flatnonzero(keys == key) for key in np.unique(keys)]

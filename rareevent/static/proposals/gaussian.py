@@ -1,4 +1,4 @@
-"""The Gaussian components from which proposals are mixed."""
+"""The Gaussians from which proposals are mixed."""
 
 import math
 from dataclasses import dataclass
@@ -17,61 +17,45 @@ LOW_DIMENSION = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class Gaussian:
     """The law of ``mean + scales * y``, where ``y`` is standard normal but for a few directions.
 
     ``y`` has standard deviations ``spreads`` along the orthonormal columns of ``basis``, most
-    important first. ``anchor`` is the design point from which the component grew, if any: one
-    column for each plane that bounds the event there, its normal times its Lagrange multiplier,
-    so that the columns add up to the point.
+    important first.
     """
 
     mean: Floats
     basis: Floats  # (dimension, directions)
     spreads: Floats
     scales: Floats | None = None
-    anchor: Floats | None = None
 
     @classmethod
-    def shifted(cls, mean: Floats, scales: Floats | None = None) -> "Component":
+    def shifted(cls, mean: Floats, scales: Floats | None = None) -> "Gaussian":
         """A component with no correlations."""
         length = math.sqrt(mean @ mean)
         basis = mean[:, None] / length if length else np.empty((len(mean), 0))
         return cls(mean, basis, np.ones(basis.shape[1]), scales)
 
-    @classmethod
-    def beyond(cls, anchor: Floats) -> "Component":
-        """Close to the normal law beyond the planes of a design point.
-
-        The depth beyond each plane is about exponential, at the rate of its multiplier.
-        """
-        rates = np.linalg.norm(anchor, axis=0)
-        depths = np.linalg.pinv(anchor.T / rates[:, None]) / (rates + 1.2)
-        axes, spreads, _ = np.linalg.svd(depths, full_matrices=False)
-        mean = anchor.sum(axis=1) + 1.2 * depths.sum(axis=1)
-        return cls(mean, axes[:, ::-1], np.minimum(1.3 * spreads[::-1], 1.0), anchor=anchor)
-
     @property
     def dimension(self) -> int:
         return len(self.mean)
 
-    def relaxed(self) -> "Component":
+    def relaxed(self) -> "Gaussian":
         """A wider twin, which bounds the weights in this one's thin tails."""
         scales = None if self.scales is None else np.maximum(self.scales, np.sqrt(self.scales))
         dimension = len(self.mean)
         if dimension > LOW_DIMENSION:
             spreads = np.where(self.spreads > 1, 1.2 * self.spreads, 1.0)
-            return Component(self.mean, self.basis, spreads, scales)
+            return Gaussian(self.mean, self.basis, spreads, scales)
         basis, spreads = self._full_basis
         widening = 1 + 0.7 / math.sqrt(dimension)
-        return Component(self.mean, basis, widening * np.maximum(spreads, 1), scales)
+        return Gaussian(self.mean, basis, widening * np.maximum(spreads, 1), scales)
 
-    def part_way(self, fraction: float) -> "Component":
-        """A component between the inputs' own law and this one."""
-        scales = None if self.scales is None else self.scales**fraction
-        return Component(
-            fraction * self.mean, self.basis, np.maximum(self.spreads, 1) ** fraction, scales
-        )
+    def weakened(self, strength: float) -> "Gaussian":
+        """One between the inputs' own law, at 0, and this one, at 1."""
+        scales = None if self.scales is None else self.scales**strength
+        spreads = np.maximum(self.spreads, 1) ** strength
+        return Gaussian(strength * self.mean, self.basis, spreads, scales)
 
     @cached_property
     def reach(self) -> float:

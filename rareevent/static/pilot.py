@@ -1,0 +1,149 @@
+"""The pilot: search for the event, fit proposals to the findings, and audit the best."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rareevent.smc.draws import normal_points
+from rareevent.static.audit import Audit, audit
+from rareevent.static.effort import Effort
+from rareevent.static.findings import Chains, Findings
+from rareevent.static.normal_problem import NormalProblem
+from rareevent.static.proposals.choice import SAFEST, choice_among
+from rareevent.static.proposals.families import FAMILIES, half_spaces
+from rareevent.static.rounds import Round, gather_evidence
+from rareevent.static.search import probes, routes
+from rareevent.static.search.corners import descend_to_corners
+from rareevent.static.search.design_points import find_design_points
+from rareevent.static.search.members import linearise_members
+from rareevent.stats.estimate import Estimate
+
+SEARCHES = (
+    linearise_members,
+    probes.probe_widely,
+    probes.probe_axes,
+    routes.search_harder,
+    find_design_points,
+    routes.anneal_inputs,
+    descend_to_corners,
+)
+_COMMON = 0.25  # from here on plain sampling is about as good as any
+_SEARCH_END = 0.72  # of the calls that the pilot may spend
+_MOST_ROUNDS = 8
+_LEAST_DRAWS = 200
+_ROUND_FLOATS = 3_000_000
+_DECISIVE_SIZE = 100
+_KEPT_LEADS = 2_000
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What has been learned. With no ``audit`` there is no proposal."""
+
+    findings: Findings
+    plain: Estimate | None = None
+    rounds: tuple[Round, ...] = ()  # the last few
+    audit: Audit | None = None
+
+    @classmethod
+    def before_any_call(cls, problem: NormalProblem) -> "Pilot":
+        """Hits that were paid for earlier are leads, and the nearer ones serve as samples too."""
+        findings, hits = Findings.nothing(problem.dimension), problem.known_hits[::-1]
+        if not len(hits):
+            return cls(findings)
+        squares = np.square(hits).sum(axis=1)
+        near = hits[squares < np.quantile(squares, 0.3) + 3 * math.sqrt(2 * problem.dimension) + 6]
+        chains = (Chains(near[:_KEPT_LEADS]),) * (len(near) >= 20)
+        return cls(replace(findings, leads=hits[:_KEPT_LEADS], chains=chains))
+
+    @property
+    def is_common(self) -> bool:
+        return self.plain is not None and self.plain.value >= _COMMON and self.audit is None
+
+
+def improve(pilot: Pilot, effort: Effort) -> Pilot:
+    """One stage, which keeps what earlier ones learned."""
+    problem, first_call, allowed = effort.problem, effort.problem.calls, effort.take()
+    size = min(routes.population_size(effort, effort.tuning.rising_levels or 0.01), allowed)
+    points = normal_points(size, problem.dimension, effort.rng)
+    plain = points, problem.calibrate(points)
+    if problem.seeks_threshold and pilot.plain is None:
+        problem.threshold = routes.seek_threshold(effort, plain)
+    pilot = replace(pilot, plain=Estimate.from_hits(np.sum(plain[1] >= problem.threshold), size))
+    if problem.is_probability and pilot.is_common:
+        return pilot
+    searching = replace(effort, limit=first_call + int(_SEARCH_END * allowed))
+    findings = pilot.findings
+    chains = findings.chains[:1]
+    findings = replace(findings, leads=findings.leads[:_KEPT_LEADS], runs=(), chains=chains)
+    findings = routes.raise_levels(searching, findings, plain)
+    for search in SEARCHES:
+        findings = search(searching, findings)
+    pilot = replace(pilot, findings=findings)
+    return _adapt(pilot, effort) if findings.has_hits else pilot
+
+
+def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
+    """Fit every family, draw a round, choose and audit; and repeat while that pays."""
+    problem, tuning, errors = effort.problem, effort.tuning, []
+    families = [x for x in (*FAMILIES, *problem.families) if x.__name__ not in tuning.without]
+    size = max(tuning.fitting_round * effort.calls, min(_LEAST_DRAWS, 0.08 * effort.calls))
+    for number in range(_MOST_ROUNDS):
+        size = min(size, max(_ROUND_FLOATS / problem.dimension, 1_500))
+        if (draws := int(min(size, 0.7 * effort.take()))) < size / 2 and (number or draws < 8):
+            break
+        findings, former = pilot.findings, pilot.audit and pilot.audit.choice
+        choice = choice_among(families, gather_evidence(problem, findings, pilot.rounds), former)
+        if choice is None:
+            break
+        last = Round.draw(problem, choice.exploring(), draws, effort.rng).after(pilot.rounds)
+        if not len(last.points):
+            if number and pilot.audit is None and findings.runs:
+                break
+            continue
+        checked = audit(effort, findings, choice, last)
+        findings = _after_audit(effort, findings, checked, is_first=not number)
+        pilot = replace(pilot, findings=findings, rounds=(*pilot.rounds[-2:], last), audit=checked)
+        errors.append(checked.error(effort.calls // 2))
+        if _has_settled(pilot, errors, effort.calls // 2):
+            break
+        if last.size > _DECISIVE_SIZE and number and not checked.lacks_a_part(effort.calls // 2):
+            alive = {family for family, _ in checked.choice.without_losers.shares}
+            families = [each for each in families if each.__name__ in alive | {SAFEST[0]}]
+        size *= 1.2 if last.size < 2 * problem.dimension + 20 else 1
+    return pilot
+
+
+def _after_audit(effort: Effort, findings: Findings, checked: Audit, is_first: bool) -> Findings:
+    """The witnesses join the findings, and descents start from those that the proposal lacks."""
+    if not is_first:
+        # Two rounds have weighed the strays' modes. If those matter, their hits carry them on.
+        findings = replace(findings, strays=findings.strays[:0])
+    if not len(witnesses := checked.witnesses):
+        return findings
+    is_planar = checked.choice.family_share(half_spaces.__name__) > 0.3
+    if is_planar and checked.lacks_a_part(effort.calls // 2):
+        log_terms = checked.choice.proposal.log_weights(witnesses) - checked.log_mean
+        missed = Chains(witnesses[log_terms > math.log(30)])
+        alone = replace(findings, leads=witnesses[:0], chains=(missed,))
+        found = find_design_points(replace(effort, calls=effort.take(0.25)), alone)
+        findings = replace(findings, design_points=found.design_points)
+    return findings.continued_by(witnesses)
+
+
+def _has_settled(pilot: Pilot, errors: list[float], draws: int) -> bool:
+    """Whether another round is unlikely to repay its calls."""
+    assert pilot.audit is not None
+    variance, size = pilot.audit.variance(draws), pilot.audit.size
+    is_whole = not pilot.audit.lacks_a_part(draws)
+    if len(errors) < 2:
+        return variance < 0.3 and is_whole and size > 50 and not len(pilot.findings.strays)
+    if variance < 3 and is_whole and size > 30:
+        return True
+    if errors[-1] < 0.8 * min(errors[:-1]):
+        return False
+    splitting = min((run.error(draws) for run in pilot.findings.runs), default=math.inf)
+    if errors[-1] > splitting:
+        return len(errors) >= 3
+    return is_whole and size > 15 and (variance < 12 or len(errors) >= 4)
