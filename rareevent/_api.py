@@ -5,6 +5,8 @@ from rareevent.markov.named.adaptive_multilevel_splitting import adaptive_multil
 from rareevent.markov.named.bias import GridCrossing, brownian_grid_crossing, perturbation_bound
 from rareevent.markov.named.finite import StoppedKernel, finite_log_normalizers, stopped_kernel
 from rareevent.markov.named.stopped import StoppedEstimate, simulate_stopped
+from rareevent.markov.rates.estimator import mean_hitting_time, stationary_probability
+from rareevent.markov.rates.result import RateCurve, RateEstimate
 from rareevent.markov.result import HittingEstimate, HittingTime
 from rareevent.multistate.estimators import mbar, mbar_tilted
 from rareevent.multistate.reweighting import Reweighting
@@ -20,7 +22,7 @@ from rareevent.smc.update import ParticleUpdate, particle_update
 from rareevent.static.copulas import GaussianCopula, StudentCopula
 from rareevent.static.estimator import probability
 from rareevent.static.evaluator import ScoreError
-from rareevent.static.events import Event
+from rareevent.static.events import Event, Maximum
 from rareevent.static.expectations import expectation
 from rareevent.static.modes import FailureMode
 from rareevent.static.moments import from_moments
@@ -114,6 +116,7 @@ __all__ = [
     "Interval",
     "Law",
     "LogWeights",
+    "Maximum",
     "Metropolis",
     "Move",
     "ParticleEstimate",
@@ -122,6 +125,8 @@ __all__ = [
     "ProbabilityEstimate",
     "Provenance",
     "RaritySweep",
+    "RateCurve",
+    "RateEstimate",
     "Result",
     "Reweighting",
     "ScoreError",
@@ -159,6 +164,7 @@ __all__ = [
     "load_evaluations",
     "mbar",
     "mbar_tilted",
+    "mean_hitting_time",
     "measure_efficiency",
     "particle_update",
     "perturbation_bound",
@@ -176,6 +182,7 @@ __all__ = [
     "splitting_relative_variance",
     "splitting_variance_bound",
     "standard_normals",
+    "stationary_probability",
     "stopped_kernel",
     "tail_samplers",
     "zero_variance_proposal",

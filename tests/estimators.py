@@ -25,6 +25,7 @@ def length(text):
 NORMALS = [stats.norm()] * 2
 STATIC = (total, NORMALS, 5)
 CHAIN = (walk, 1, lambda state: state, 8)
+QUEUE = (lambda state, rng: max(walk(state, rng), 0), 0, float, 8)
 RETURNED = {"returned": lambda state: state <= 0}
 STRIP = rareevent.FeynmanKac(
     initial=lambda count, rng: rng.standard_normal(count),
@@ -47,6 +48,7 @@ TEXT = {"max_tokens": 10, "budget": 30_000}
 ESTIMATORS = {
     "probability": partial(rareevent.probability, *STATIC, budget=3_000),
     "expectation": partial(rareevent.expectation, *STATIC, budget=3_000),
+    "probability on a tiny budget": partial(rareevent.probability, *STATIC, budget=40),
     "importance_sampling": partial(rareevent.importance_sampling, *STATIC, [stats.norm(2.5)] * 2),
     "cross_entropy": partial(rareevent.cross_entropy, *STATIC, rareevent.Gaussian([0, 0])),
     "finite_cross_entropy": partial(
@@ -69,6 +71,8 @@ ESTIMATORS = {
     "hitting_probability": partial(
         rareevent.hitting_probability, *CHAIN, **RETURNED, budget=30_000, paths=5
     ),
+    "mean_hitting_time": partial(rareevent.mean_hitting_time, *QUEUE, budget=30_000),
+    "stationary_probability": partial(rareevent.stationary_probability, *QUEUE, budget=30_000),
     "adaptive_multilevel_splitting": partial(
         rareevent.adaptive_multilevel_splitting, *CHAIN, **RETURNED, particles=30, replicates=8
     ),

@@ -8,7 +8,7 @@ from rareevent.plot.choice import overview
 from rareevent.plot.comparisons import estimates, variance_ratios, watermark_potential
 from rareevent.plot.distributions import exceedance, fragility, histogram
 from rareevent.plot.reliability import design_point, failure_modes, importance, sensitivities
-from rareevent.plot.sampling import hitting_time, levels, overlap, paths, traces
+from rareevent.plot.sampling import hitting_time, levels, overlap, paths, rate_curve, traces
 
 __all__ = [
     "design_point",
@@ -23,6 +23,7 @@ __all__ = [
     "overlap",
     "overview",
     "paths",
+    "rate_curve",
     "sensitivities",
     "traces",
     "variance_ratios",

@@ -8,12 +8,13 @@ from typing import Any
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
+from rareevent.markov.rates.result import RateEstimate
 from rareevent.markov.result import HittingEstimate
 from rareevent.plot.canvas import PANEL_SIZE, literal
 from rareevent.plot.comparisons import estimates, variance_ratios, watermark_potential
 from rareevent.plot.distributions import exceedance, fragility, histogram
 from rareevent.plot.reliability import design_point, failure_modes, importance, sensitivities
-from rareevent.plot.sampling import hitting_time, levels, overlap, paths, traces
+from rareevent.plot.sampling import hitting_time, levels, overlap, paths, rate_curve, traces
 from rareevent.static.named.approximation import Approximation
 from rareevent.static.named.splitting import SplittingEstimate
 from rareevent.static.result import ProbabilityEstimate
@@ -62,6 +63,8 @@ def _pictures(result: Any) -> list[Picture]:
             return [sensitivities]
         case FragilityCurve():
             return [fragility]
+        case RateEstimate() if len(result.curve.levels):
+            return [rate_curve]
         case SplittingEstimate():
             return [levels]
         case Estimate():

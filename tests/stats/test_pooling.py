@@ -52,7 +52,7 @@ def test_repeated_seeds_and_other_questions_are_refused():
         pool([first, run([-1, -2], 3, threshold=4)])
 
 
-def estimate(score, seed, inputs=NORMALS, budget=2_000):
+def estimate(score, seed, inputs=NORMALS, budget=3_000):
     return rareevent.probability(score, inputs, 3, budget=budget, rng=seed)
 
 
@@ -61,7 +61,7 @@ def test_functions_are_told_apart_by_their_values_and_not_their_names():
         return x[:, 0] + 0
 
     first = estimate(lambda x: x[:, 0], 0)
-    assert rareevent.pool([first, estimate(renamed, 1, budget=900)]).reliable
+    assert rareevent.pool([first, estimate(renamed, 1, budget=60)]).reliable
     with pytest.raises(ValueError, match="another score, which gave other values"):
         rareevent.pool([first, estimate(lambda x: 1.001 * x[:, 0], 1)])
 
