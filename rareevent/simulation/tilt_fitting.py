@@ -1,0 +1,237 @@
+"""Fitting a mixture of stream tilts to weighted hits, by expectation and maximisation."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from rareevent.arrays import Floats
+from rareevent.compiled import cached_njit
+from rareevent.simulation.tilts import (
+    CENTRES,
+    MASSES,
+    PHASES,
+    Cells,
+    Phases,
+    StreamTilt,
+    normalised,
+)
+from rareevent.simulation.traces import TracedRuns
+from rareevent.static.proposals.cloud import Cloud
+from rareevent.static.proposals.families import Evidence
+from rareevent.static.proposals.mixture import Layer, Mixture
+
+_MOST_DRAWS, _LEAST_RUNS = 150_000, 150  # that one fit looks at
+_MOST_TILTS = 12
+_STEP_GAIN, _MOMENT_GAIN = 5.0, 3.0  # in log likelihood, for each to be more than noise
+_WEAKER = 0.7  # the strength of the twins, which bound the weights where a fit is too sharp
+
+
+@dataclass(frozen=True)
+class Hits:
+    runs: Cells
+    weights: Floats  # they add up to the number of independent runs that these are worth
+    shape: tuple[int, int]  # streams, and the most draws of a run
+
+    @classmethod
+    def of(cls, runs: TracedRuns, cloud: Cloud) -> "Hits":
+        length = np.mean([trace.steered for trace in runs.traces(cloud.points[:50])]) + 1
+        cloud = thinned(cloud, max(int(_MOST_DRAWS / length), _LEAST_RUNS))
+        shape = len(runs.layout.streams), runs.layout.dimension
+        return cls(Cells.of(runs, cloud.points), cloud.size * cloud.weights, shape)
+
+    @property
+    def mean_length(self) -> float:
+        return max(float(np.average(np.diff(self.runs.edges), weights=self.weights)), 1.0)
+
+    def counts(self) -> Floats:
+        """The weighted draws: (streams, cells)."""
+        runs, streams = self.runs, self.shape[0]
+        cells = runs.places.astype(np.int64) * len(MASSES) + runs.cells
+        counts = np.bincount(cells, self.weights.repeat(np.diff(runs.edges)), streams * len(MASSES))
+        return counts.astype(np.float64).reshape(streams, len(MASSES))
+
+    def weighted(self, weights: Floats) -> "Hits":
+        return Hits(self.runs, weights, self.shape)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    tilts: list[Phases]
+    shares: Floats
+    costs: Floats  # of each tilt's parameters, in log likelihood
+
+    def log_terms(self, hits: Hits) -> Floats:
+        """(tilts, runs)"""
+        return np.log(self.shares)[:, None] + [each.log_ratios(hits.runs) for each in self.tilts]
+
+    def merit(self, hits: Hits) -> float:
+        """The log likelihood, less what its parameters would gain from noise."""
+        log_ratios = special.logsumexp(self.log_terms(hits), axis=0)
+        return float(hits.weights @ log_ratios - self.costs.sum())
+
+    def refined(self, hits: Hits, rounds: int, only_bursts: bool = False) -> "Fitted":
+        fitted = self
+        for _ in range(rounds):
+            weights = hits.weights[None]
+            if len(fitted.tilts) > 1:
+                weights = weights * special.softmax(fitted.log_terms(hits), axis=0)
+            totals = weights.sum(axis=1)
+            kept = np.flatnonzero(totals > 0.004 * totals.sum())
+            fits = [
+                _refitted(fitted.tilts[i], hits.weighted(weights[i]), only_bursts) for i in kept
+            ]
+            tilts, costs = zip(*fits, strict=True)
+            fitted = Fitted([*tilts], totals[kept] / totals[kept].sum(), np.array(costs))
+        return fitted
+
+    def beside(self, other: "Fitted") -> "Fitted":
+        shares = np.append(0.8 * self.shares, 0.2 * other.shares)
+        return Fitted(self.tilts + other.tilts, shares, np.append(self.costs, other.costs))
+
+
+class StreamFamily:
+    """A family of proposals for the static default. Each fit goes on from the last."""
+
+    __name__ = "streams"
+
+    def __init__(self, runs: TracedRuns) -> None:
+        self._runs = runs
+        self._fitted: Fitted | None = None
+
+    def __call__(self, evidence: Evidence) -> list[Mixture]:
+        cloud, leads = evidence.cloud, evidence.findings.leads
+        if cloud is None and not len(leads):
+            return []
+        hits = Hits.of(self._runs, cloud or Cloud.from_chains(leads))
+        self._fitted = fitted = fit_tilts(hits, self._fitted)
+        tilts = [StreamTilt(self._runs, each) for each in fitted.tilts]
+        return [
+            Mixture([Layer(each, strength) for each in tilts], fitted.shares + 0.02)
+            for strength in (1.0, _WEAKER)
+        ]
+
+
+def thinned(cloud: Cloud, most: int) -> Cloud:
+    """By systematic resampling, if it has more points than that."""
+    if len(cloud.points) <= most:
+        return cloud
+    rows = np.cumsum(cloud.weights[:-1]).searchsorted((np.arange(most) + 0.5) / most)
+    rows, counts = np.unique(rows, return_counts=True)
+    weights = counts / most
+    worth = min(cloud.size * float(weights @ weights), 1.0)
+    return Cloud(cloud.points[rows], weights, np.full(len(rows), worth))
+
+
+def fit_tilts(hits: Hits, earlier: Fitted | None) -> Fitted:
+    """The best single tilt or the earlier mixture, and then more for the hits that it misses."""
+    rivals = [_best_tilt(hits)] + ([earlier.refined(hits, 3)] if earlier else [])
+    fitted = max(rivals, key=lambda each: each.merit(hits))
+    while len(fitted.tilts) < _MOST_TILTS:
+        log_ratios = special.logsumexp(fitted.log_terms(hits), axis=0)
+        shortfalls = hits.weights * np.exp(np.minimum(np.median(log_ratios) - log_ratios, 5))
+        missed = np.minimum(hits.weights, shortfalls / math.exp(3))
+        # Hits that are missed for opposite reasons cancel, so the worst is also tried alone.
+        worst = 1.0 * (np.arange(len(missed)) == shortfalls.argmax())
+        trials = [fitted.beside(_best_tilt(hits.weighted(each), 2)) for each in (missed, worst)]
+        best = max((each.refined(hits, 4) for each in trials), key=lambda each: each.merit(hits))
+        gain = (best.merit(hits) - fitted.merit(hits)) / hits.weights.sum()
+        if gain < 0.05 or len(best.tilts) <= len(fitted.tilts):
+            return best if gain > 0 else fitted
+        fitted = best
+    return fitted
+
+
+def _best_tilt(hits: Hits, rounds: int = 4) -> Fitted:
+    """From bursts of several durations, between the whole run and a single draw."""
+    length = hits.mean_length
+    durations = np.geomspace(length, 1, 2 + (length > 12) + (length > 100))
+    tilts = [_burst(hits, each).refined(hits, rounds, only_bursts=True) for each in durations]
+    return max(tilts, key=lambda each: each.merit(hits)).refined(hits, rounds)
+
+
+def _burst(hits: Hits, duration: float) -> Fitted:
+    """A tilt that puts all that is unusual about the hits' draws into so many of them."""
+    longest, length = hits.shape[1], hits.mean_length
+    # A short burst barely shows among all the draws, so here a weaker sign of it will do.
+    pooled, _ = fit_laws(min(length / duration, 4) * hits.counts())
+    ratios = np.ones((PHASES, *pooled.shape))
+    ratios[1] = normalised(np.maximum(1 + (pooled - 1) * length / duration, 0.2))
+    hazards = np.minimum([[1.5 / length], [1 / duration]], 0.9).repeat(longest, axis=1)
+    if duration > 0.9 * length:
+        hazards[0, 0], hazards[1] = 0.9, hazards[1] / 2
+    return Fitted([Phases(ratios, hazards)], np.ones(1), np.zeros(1))
+
+
+def _refitted(phases: Phases, hits: Hits, only_bursts: bool) -> tuple[Phases, float]:
+    _, counts, (exits, stays) = phases.expectations(hits.runs, hits.weights)
+    if only_bursts:
+        counts[::2] = 0
+    ratios, cost = fit_laws(counts.reshape(-1, len(MASSES)))
+    hazards, least = np.empty_like(exits), 0.05 / hits.mean_length
+    for phase, exposures in enumerate(exits + stays):
+        usual = (exits[phase].sum() + least) / (exposures.sum() + 1)
+        rates, _, steps = _fit_steps(exits[phase], usual * exposures)
+        hazards[phase], cost = np.clip(usual * rates, least, 0.97), cost + _STEP_GAIN * steps
+    return Phases(ratios.reshape(counts.shape), hazards), cost
+
+
+def fit_laws(counts: Floats) -> tuple[Floats, float]:
+    """For each row of counts by cell, its density over the normal one; and the parameters' cost.
+
+    A law is the normal one, or one with another mean and variance, times a step function. Steps
+    follow a test such as ``rng.random() < p``, which no smooth law can.
+    """
+    ratios, cost, totals = np.ones_like(counts), 0.0, counts.sum(axis=1)
+    for row in np.flatnonzero(totals > 0.5):
+        own, total = counts[row], totals[row]
+        mean = own @ CENTRES / total
+        # A narrower law would have weights of infinite variance.
+        variance = max((own @ np.square(CENTRES - mean) + 2) / (total + 2), 0.6)
+        spread_gain = total * (variance - 1 - math.log(variance)) / 2
+        variance, parameters = (variance, 2) if spread_gain > _MOMENT_GAIN else (1.0, 1)
+        powers = (CENTRES**2 - (CENTRES - mean) ** 2 / variance) / 2
+        best, best_cost = 0.0, 0.0
+        for base, base_cost in ((0 * powers, 0.0), (powers, _MOMENT_GAIN * parameters)):
+            smooth = normalised(np.exp(base))
+            rates, gain, steps = _fit_steps(own, total * smooth * MASSES)
+            own_cost = base_cost + _STEP_GAIN * steps
+            if (merit := gain + own @ np.log(smooth) - own_cost) > best + 1e-6:
+                ratios[row], best, best_cost = normalised(smooth * rates), merit, own_cost
+        cost += best_cost
+    return ratios, cost
+
+
+@cached_njit()
+def _fit_steps(counts: Floats, expected: Floats) -> tuple[Floats, float, int]:
+    """Counts over expectations as a step function, its gain in log likelihood, and its cuts."""
+    rates, total_gain, cuts = np.empty(len(counts)), 0.0, 0
+    pending = [(0, len(counts))]
+    while pending:
+        start, end = pending.pop()
+        count = expectation = 0.0
+        for cell in range(start, end):
+            count, expectation = count + counts[cell], expectation + expected[cell]
+        whole = count * math.log((count + 1e-12) / (expectation + 1e-12))
+        best, cut, left, left_expected = _STEP_GAIN, 0, 0.0, 0.0
+        for cell in range(start, end - 1):
+            left, left_expected = left + counts[cell], left_expected + expected[cell]
+            if counts[cell] + counts[cell + 1] == 0:
+                continue
+            right, right_expected = max(count - left, 0.0), max(expectation - left_expected, 0.0)
+            gain = left * math.log((left + 1e-12) / (left_expected + 1e-12)) - whole
+            gain += right * math.log((right + 1e-12) / (right_expected + 1e-12))
+            # A few far draws are no evidence for a step of their own.
+            if gain > best and min(max(left, left_expected), max(right, right_expected)) > 0.9:
+                best, cut = gain, cell + 1
+        if cut:
+            pending.append((start, cut))
+            pending.append((cut, end))
+            total_gain, cuts = total_gain + best, cuts + 1
+        else:
+            rate = (count + 0.5) / (expectation + 0.5)
+            rate = max(rate, (count - 0.5) / (expectation + 1e-12))
+            for cell in range(start, end):
+                rates[cell] = rate
+    return rates, total_gain, cuts
