@@ -22,7 +22,12 @@ from rareevent.smc.normalizers import (
 from rareevent.static.evaluator import Evaluator, Function
 from rareevent.static.identity import compare_stored_calls, identify_sampled_score
 from rareevent.static.named.independent_splitting import as_levels, unavailable
-from rareevent.static.named.splitting_levels import AdaptiveLevels, FixedLevels, LevelRule, climb
+from rareevent.static.named.splitting_levels import (
+    AdaptiveLevels,
+    FixedLevels,
+    LevelRule,
+    split_once,
+)
 from rareevent.static.named.splitting_moves import (
     Kernel,
     KernelUnavailableError,
@@ -154,7 +159,7 @@ def _split(
             )
             shared = (space, rule, particles, selection, -(-particles // replicates), keep_history)
             tasks = [(*shared, generator) for generator in run.generators(replicates)]
-            records = run.map(climb, tasks, work=lambda record: record["calls"])
+            records = run.map(split_once, tasks, work=lambda record: record["calls"])
         except KernelUnavailableError as error:
             status = Status.MUTATION_KERNEL_UNAVAILABLE
             return unavailable(SplittingEstimate, status, str(error), run.provenance)

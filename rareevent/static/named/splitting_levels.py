@@ -1,6 +1,5 @@
-"""Splitting as a Feynman-Kac model: kill what misses the level, then move the rest within it."""
+"""One run of splitting by name, on fixed or adaptive levels."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,8 @@ from rareevent.arrays import Floats
 from rareevent.smc.genealogy import Record, record_run
 from rareevent.smc.levels import next_level
 from rareevent.smc.loop import States
-from rareevent.smc.model import FeynmanKac, Selection, draw_states, simulate
+from rareevent.smc.model import Selection, draw_states, simulate
+from rareevent.smc.subset_simulation import Scored, SubsetSimulation
 from rareevent.static.named.splitting_moves import Mutation, Space
 
 
@@ -45,47 +45,7 @@ class AdaptiveLevels:
 LevelRule = FixedLevels | AdaptiveLevels
 
 
-class _Ladder:
-    """The model's functions, and what they note on the way. A particle is a state and its score.
-
-    Step 0 is the whole space, and step 1 tests the first level with no move before it.
-    """
-
-    def __init__(self, space: Space, rule: LevelRule) -> None:
-        self._space, self._rule = space, rule
-        self.levels: list[float] = []
-        self.moved: list[float] = []
-        self.mutation = Mutation(space, tunes=isinstance(rule, AdaptiveLevels))
-
-    def initial(self, count: int, rng: np.random.Generator) -> States:
-        states = draw_states("inputs", self._space.draw, count, rng)
-        return _pack(states, self.mutation.scores(states))
-
-    def transition(self, step: int, previous: States, rng: np.random.Generator) -> States:
-        if step == 1:
-            return previous
-        before = previous["state"]
-        states, scores = self.mutation(self.levels[-1], before, previous["score"], rng)
-        self.moved.append(float((states != before).reshape(len(states), -1).any(axis=1).mean()))
-        return _pack(states, scores)
-
-    def log_potential(self, step: int, previous: States, particles: States) -> Floats:
-        if step == 0:
-            return np.zeros(len(particles))
-        self.levels.append(self._rule.level(step - 1, particles["score"]))
-        return np.where(particles["score"] >= self.levels[-1], 0.0, -math.inf)
-
-    def finished(self) -> bool:
-        return self.levels[-1:] == [self._rule.threshold]
-
-
-def _pack(states: States, scores: Floats) -> States:
-    particles = np.empty(len(states), [("state", states.dtype, states.shape[1:]), ("score", float)])
-    particles["state"], particles["score"] = states, scores
-    return particles
-
-
-def climb(
+def split_once(
     space: Space,
     rule: LevelRule,
     particles: int,
@@ -95,12 +55,25 @@ def climb(
     rng: np.random.Generator,
 ) -> Record:
     """One run of splitting, with its particles in the user's units."""
-    ladder = _Ladder(space, rule)
-    model = FeynmanKac(
-        ladder.initial, ladder.transition, ladder.log_potential, rule.most_levels + 1
-    )
+    mutation, moved = Mutation(space, tunes=isinstance(rule, AdaptiveLevels)), []
+
+    def draw(count: int, rng: np.random.Generator) -> Scored:
+        states = draw_states("inputs", space.draw, count, rng)
+        return states, mutation.scores(states)
+
+    def mutate(level: float, before: States, scores: Floats, rng: np.random.Generator) -> Scored:
+        states, scores = mutation(level, before, scores, rng)
+        moved.append((states != before).reshape(len(states), -1).any(axis=1).mean())
+        return states, scores
+
+    subsets = SubsetSimulation(draw, lambda index, _, scores: rule.level(index, scores), mutate)
     population, trace, history = simulate(
-        model, particles, selection, rng, keep_history=keep_history, finished=ladder.finished
+        subsets.model(rule.most_levels),
+        particles,
+        selection,
+        rng,
+        keep_history=keep_history,
+        finished=lambda: subsets.levels[-1:] == [rule.threshold],
     )
     record = record_run(population, trace, selection, kept, rng)
     if history:
@@ -113,8 +86,8 @@ def climb(
         | {
             "states": space.to_values(final["state"].copy()),
             "scores": final["score"].copy(),
-            "levels": np.array(ladder.levels),
-            "moved": np.array(ladder.moved),
-            "calls": ladder.mutation.calls,
+            "levels": np.array(subsets.levels),
+            "moved": np.array(moved),
+            "calls": mutation.calls,
         }
     )
