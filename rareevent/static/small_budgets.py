@@ -7,8 +7,7 @@ from rareevent.static import surrogate
 from rareevent.static.evaluator import stack_outputs
 from rareevent.static.problem import StaticProblem
 
-# From here on sampling is precise, and the seconds that fitting takes are not shared among workers.
-_SAMPLING_BUDGET = 2_500
+_LEAST_PREDICTED_FAILURES = 0.05  # of the event, for them to count though no call confirmed them
 
 
 def by_surrogate(
@@ -16,9 +15,7 @@ def by_surrogate(
 ) -> surrogate.Answer | None:
     """Its answer; or None, and then its calls are evidence for the other routes."""
     target, made = problem.target, []
-    if problem.budget >= _SAMPLING_BUDGET or not surrogate.applies(
-        problem.remaining, problem.dimension
-    ):
+    if not surrogate.applies(problem.remaining, problem.dimension):
         return None
     if target.is_maximum and problem.simulator.columns == 1:
         return None  # no call has answered yet, so the members are unknown
@@ -42,9 +39,13 @@ def by_surrogate(
             problem.learn_from(*each)
         return None
     answer = pilot.finish(problem.remaining, rng)
-    scores = answer.sample.scores.copy()
-    scores[answer.sample.audited] = answer.sample.true_scores
-    problem.check_failures(
-        answer.sample.log_weights, scores >= problem.threshold, scores == -np.inf
-    )
+    sample = answer.sample
+    scores, weights = sample.scores.copy(), np.exp(sample.log_weights)
+    # The surrogate's picture of where runs fail is coarse, so a small part of it proves nothing.
+    if weights @ (scores == -np.inf) < _LEAST_PREDICTED_FAILURES * weights @ (
+        scores >= problem.threshold
+    ):
+        scores = scores.clip(np.finfo(np.float64).min)
+    scores[sample.audited] = sample.true_scores
+    problem.check_failures(sample.log_weights, scores >= problem.threshold, scores == -np.inf)
     return answer

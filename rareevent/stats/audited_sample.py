@@ -75,8 +75,8 @@ class AuditedSample(WeightedSample, tag="AuditedSample"):
         scores = np.concatenate([self.scores, self.true_scores, self.scores[self.audited]])
         order = np.argsort(-scores, kind="stable")
         totals = np.cumsum(np.concatenate([weights, moved, -moved])[order])
-        rising = np.maximum.accumulate(totals) + np.minimum.accumulate(totals[::-1])[::-1]
-        return scores[order], np.log((rising / 2).clip(1e-300))
+        # Sorting makes the curve monotone, and is not misled by a brief, tall correction.
+        return scores[order], np.log(np.sort(totals).clip(1e-300))
 
     def mean(self, payoff: Payoff, **fields: Any) -> Estimate:
         """E[payoff]. The error joins the pool's with the audit's, as seen or as was plausible."""

@@ -83,7 +83,9 @@ def learn_in_rounds(
         near = _most_informative(learned, size - size // (2 if is_settled else 4), rng)
         exploring = _unexplored(learned, max(size // 4, 1), rng)[: size - len(near)]
         # With the known modes settled, the calls are best spent on looking for a hidden one.
-        count = is_settled * (max(size, calls // 3) - len(near) - len(exploring))
+        count = is_settled * (
+            max(size, min(calls // 3, len(training))) - len(near) - len(exploring)
+        )
         blind = probes(count, inputs.dimension, _index(pool), rng)
         batch = question.call(np.vstack([near, exploring, blind]))
         errors = np.append(errors, surrogate.errors(batch[: len(near)])[1])

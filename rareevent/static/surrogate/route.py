@@ -26,7 +26,7 @@ from rareevent.stats.estimate import Estimate
 
 _LEAST_CALLS = 24  # a budget of 30, less the score's signature and some slack
 _SAMPLING_CALLS = 1_000  # from here on sampling has calls enough to take over
-_MOST_CALLS = 9_900
+_MOST_CALLS = 2_480  # beyond, the seconds of fitting would undo the gain from workers
 _MOST_INPUTS, _MOST_INPUTS_BESIDE_SAMPLING = 200, 30
 _MOST_TRAINING = 360
 _LEAST_AUDIT = 10
@@ -114,7 +114,7 @@ def learn(
 
 def _is_done(learned: Learned, calls: int, relative_error: float | None) -> bool:
     """Whether more training would be wasted: the audit can finish, or sampling should take over."""
-    if calls >= 2 * _SAMPLING_CALLS and learned.doubted_share > 1:
+    if calls >= 1.5 * _SAMPLING_CALLS and learned.doubted_share > 1:
         return True
     if len(learned.surprises) or relative_error is None:
         return False
