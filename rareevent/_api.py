@@ -10,9 +10,12 @@ from rareevent.markov.rates.result import RateCurve, RateEstimate
 from rareevent.markov.result import HittingEstimate, HittingTime
 from rareevent.multistate.estimators import mbar, mbar_tilted
 from rareevent.multistate.reweighting import Reweighting
+from rareevent.randomness.standard_library import as_random
 from rareevent.runtime.checkpoint import CheckpointError
 from rareevent.runtime.evaluations import Evaluations, load_evaluations
 from rareevent.runtime.storage import VERSION, load, save
+from rareevent.simulation.estimator import simulation_probability
+from rareevent.simulation.result import FailingRun, SimulationEstimate, SourceLine
 from rareevent.smc.draws import standard_normals
 from rareevent.smc.model import FeynmanKac
 from rareevent.smc.moves import CrankNicolson, Metropolis, Move
@@ -97,6 +100,7 @@ __all__ = [
     "EventSamples",
     "ExceedanceCurve",
     "Exponential",
+    "FailingRun",
     "FailureMode",
     "Family",
     "FeynmanKac",
@@ -132,6 +136,8 @@ __all__ = [
     "ScoreError",
     "Sensitivities",
     "Sensitivity",
+    "SimulationEstimate",
+    "SourceLine",
     "SplittingEstimate",
     "Status",
     "StoppedEstimate",
@@ -140,6 +146,7 @@ __all__ = [
     "Verdict",
     "adaptive_multilevel_splitting",
     "adaptive_splitting",
+    "as_random",
     "brownian_grid_crossing",
     "chain_mean",
     "check_admissible",
@@ -175,6 +182,7 @@ __all__ = [
     "save",
     "select_by_cross_fitting",
     "simulate_stopped",
+    "simulation_probability",
     "sir_splitting",
     "sir_variance_bound",
     "sorm",

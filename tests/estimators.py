@@ -18,6 +18,10 @@ def walk(state, rng):
     return state + (1 if rng.random() < 0.35 else -1)
 
 
+def three_draws(rng):
+    return rng.normal(size=3).sum()
+
+
 def length(text):
     return len(text)
 
@@ -49,6 +53,9 @@ ESTIMATORS = {
     "probability": partial(rareevent.probability, *STATIC, budget=3_000),
     "expectation": partial(rareevent.expectation, *STATIC, budget=3_000),
     "probability on a tiny budget": partial(rareevent.probability, *STATIC, budget=40),
+    "simulation_probability": partial(
+        rareevent.simulation_probability, three_draws, 6, budget=3_000
+    ),
     "importance_sampling": partial(rareevent.importance_sampling, *STATIC, [stats.norm(2.5)] * 2),
     "cross_entropy": partial(rareevent.cross_entropy, *STATIC, rareevent.Gaussian([0, 0])),
     "finite_cross_entropy": partial(

@@ -11,7 +11,16 @@ from rareevent.stats.estimate import Estimate
 from rareevent.stats.result import Result, plain, printable
 
 # Raw samples would bury the answer. --save keeps them.
-_BULKY_FIELDS = ("tail_sample", "samples", "replicates", "paths", "traces", "laws", "evaluations")
+_BULKY_FIELDS = (
+    "tail_sample",
+    "samples",
+    "replicates",
+    "paths",
+    "traces",
+    "laws",
+    "evaluations",
+    "failing_runs",
+)
 _HEADINGS = ("value", "error", "95% interval", "work", "status", "question")
 
 

@@ -15,6 +15,7 @@ from rareevent.plot.comparisons import estimates, variance_ratios, watermark_pot
 from rareevent.plot.distributions import exceedance, fragility, histogram
 from rareevent.plot.reliability import design_point, failure_modes, importance, sensitivities
 from rareevent.plot.sampling import hitting_time, levels, overlap, paths, rate_curve, traces
+from rareevent.simulation.result import SimulationEstimate
 from rareevent.static.named.approximation import Approximation
 from rareevent.static.named.splitting import SplittingEstimate
 from rareevent.static.result import ProbabilityEstimate
@@ -65,6 +66,8 @@ def _pictures(result: Any) -> list[Picture]:
             return [fragility]
         case RateEstimate() if len(result.curve.levels):
             return [rate_curve]
+        case SimulationEstimate() if result.value:
+            return [exceedance]
         case SplittingEstimate():
             return [levels]
         case Estimate():
