@@ -27,6 +27,7 @@ from rareevent.stats.weights import LogWeights
 _ROUNDING = 5e-7
 _SELECTION_FOLDS = 5
 _NOTICED = math.log(1.3)  # how far all stages together may lie above the last one's interval
+_FAR_LARGER = 4
 _EVEN_SHARE = 0.2  # of an allocation, whatever the earlier estimates say
 
 
@@ -145,6 +146,29 @@ def weighted_sum(parts: Sequence[Estimate], weights: ArrayLike) -> Estimate:
         work=sum(part.work for part in parts),
         work_unit=parts[0].work_unit,
     )
+
+
+def with_shared_variance(parts: Sequence[Estimate]) -> list[Estimate]:
+    """Estimates of one quantity by one method, where a far larger one vouches for the small.
+
+    A small sample's own error must allow for what it has not seen. It need be no more than the
+    large one's at that size, or than the distance between the two.
+    """
+    large = max(parts, key=lambda part: part.work)
+    if not large.reliable or large.hits_and_trials or large.scaled_value <= 0:
+        return list(parts)
+
+    def narrowed(part: Estimate) -> Estimate:
+        if not (
+            part.reliable and part.scaled_value > 0 and 0 < _FAR_LARGER * part.work < large.work
+        ):
+            return part
+        ratio = math.exp(min(large.log_value - part.log_value, 700))
+        expected = ratio * large.relative_error * math.sqrt(large.work / part.work)
+        error = min(max(expected, abs(ratio - 1)) * part.scaled_value, part.scaled_error)
+        return part if part.hits_and_trials else dataclasses.replace(part, scaled_error=error)
+
+    return list(map(narrowed, parts))
 
 
 def stratified_probability(parts: Sequence[Estimate], weights: ArrayLike, remedy: str) -> Estimate:

@@ -1,7 +1,7 @@
 """One budget over 100 prompts, against a separate run for each, on a table model.
 
-Run as ``python -m validation.benchmarks.lm_prompt_sets``. A gain is the separate runs' mean squared
-error in the overall rate over the shared run's, at equal tokens and against the exact value.
+Run as ``python -m validation.benchmarks.lm_prompt_sets``. A gain is the separate runs' variance x
+tokens for the overall rate over the shared run's. "Worst" is that prompt's figure over the truth.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import numpy as np
 
 from rareevent import lm
 from rareevent.arrays import Floats
+from rareevent.stats.estimate import Estimate
 from validation.problems.lm_tails import TailProblem, count_a
 
 _LETTERS = list("abcdef")
@@ -57,44 +58,51 @@ ROUTES = {
 }
 
 
+def costs(estimates: list[Estimate], truth: float) -> Floats:
+    """The mean squared error, and the mean square of the error bars."""
+    return np.mean([((e.value - truth) ** 2, e.standard_error**2) for e in estimates], axis=0)
+
+
+def study(route: str, budget: int, seeds: range) -> None:
+    observable, threshold, *rates = ROUTES[route]
+    truths = np.array([exact(route, rate) for rate in rates])
+    ask: Any = partial(lm.probability, model_of(rates), observable=observable, threshold=threshold)
+    ask = partial(ask, max_tokens=_MAX_TOKENS)
+    alone = [[ask([p], budget=budget, rng=10**6 + seed) for seed in range(60)] for p in (6, 7)]
+    alone_costs = np.array(list(map(costs, alone, truths)))
+    alone_work = np.array([np.mean([run.work for run in runs]) for runs in alone])
+    for risky in (3, _PROMPTS):
+        kinds = (np.arange(_PROMPTS) * 7 % _PROMPTS >= risky).astype(int)
+        prompts, truth = (6 + kinds[:, None]).tolist(), truths[kinds].mean()
+        runs = [ask(prompts, budget=budget * _PROMPTS, rng=seed) for seed in seeds]
+        these = [run.these_prompts for run in runs]
+        # The prompts' errors are uncorrelated, so their squares add up to that of the total.
+        errors = [[each.value for each in run.per_prompt] - truths[kinds] for run in runs]
+        shared = np.square(errors).mean(axis=0).sum(), costs(these, truth)[1] * _PROMPTS**2
+        gains = alone_costs[kinds].sum(axis=0) * alone_work[kinds].sum() / shared
+        gains /= np.mean([run.work for run in runs])
+        low, high = np.array([each.confidence_interval() for each in these]).T
+        covered = (low <= truth) & (truth <= high) & [each.reliable for each in these]
+        print(
+            f"| {route} | {risky} | {risky * truths[0] / _PROMPTS / truth:.0%} | {truth:.1e} "
+            f"| {gains[0]:.2f} | {gains[1]:.2f} | {covered.sum()} of {len(runs)} "
+            f"| {np.mean([run.worst[0].value for run in runs]) / truths[0]:.2f} |",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("routes", nargs="*", default=list(ROUTES))
     parser.add_argument("--budget", type=int, default=3_000, help="for each prompt")
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
     print(
         "| Route | Risky prompts | Their part | Rate | Gain by error | By bar | Covered | Worst |"
     )
     print("|---|---|---|---|---|---|---|---|")
     for route in options.routes:
-        observable, threshold, *rates = ROUTES[route]
-        truths = np.array([exact(route, rate) for rate in rates])
-        ask: Any = partial(lm.probability, model_of(rates), max_tokens=_MAX_TOKENS)
-        ask = partial(ask, observable=observable, threshold=threshold)
-        alone = [
-            [ask([prompt], budget=options.budget, rng=10**6 + seed).value for seed in range(100)]
-            for prompt in (6, 7)
-        ]
-        squared_errors = ((np.array(alone) - truths[:, None]) ** 2).mean(axis=1)
-        for risky in (3, _PROMPTS):
-            kinds = (np.arange(_PROMPTS) * 7 % _PROMPTS >= risky).astype(int)
-            truth, separate = truths[kinds].mean(), squared_errors[kinds].sum() / _PROMPTS**2
-            prompts = (6 + kinds[:, None]).tolist()
-            runs = [ask(prompts, budget=options.budget * _PROMPTS, rng=seed) for seed in seeds]
-            these = [run.these_prompts for run in runs]
-            ends = np.array([each.confidence_interval() for each in these]).T
-            covered = (ends[0] <= truth) & (truth <= ends[1]) & [each.reliable for each in these]
-            print(
-                f"| {route} | {risky} | {risky * truths[0] / _PROMPTS / truth:.0%} | {truth:.1e} "
-                f"| {separate / np.mean([(each.value - truth) ** 2 for each in these]):.1f} "
-                f"| {separate / np.mean([each.standard_error**2 for each in these]):.2f} "
-                f"| {covered.sum()} of {len(runs)} "
-                f"| {np.mean([run.worst[0].value for run in runs]) / truths[0]:.2f} |",
-                flush=True,
-            )
+        study(route, options.budget, range(options.seeds))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -19,8 +19,9 @@ from rareevent.lm.events.guided.problem import TextProblem
 from rareevent.runtime.run import Run
 from rareevent.stats import means
 from rareevent.stats.estimate import Estimate
+from rareevent.stats.histogram import Histogram
 
-Answer = TypeVar("Answer")
+Answer = TypeVar("Answer", Estimate, Histogram)
 
 _ROUND_SHARES = (0.12, 0.38, 0.5)
 # The first round is even, so it counts for less than it costs. That loses 2% where all prompts are
@@ -65,14 +66,17 @@ class PromptSet:
         weights = np.append(shares[0] * (_FIRST_DISCOUNT if len(shares) > 2 else 1), shares[1:])
         spent += self._learning * bool(spent)
         rounds: Rounds[Answer] = Rounds([], weights / weights.sum(), cells, spent)
+        # Tokens that a round leaves go to the next, unless a judge's calls were what ran out.
+        passes_on, unspent = self._problem.observable.max_calls == math.inf, 0
         for share in shares:
-            spare = max(share * left - least * self._count, 0)
+            spare = max(share * left + unspent - least * self._count, 0)
             budgets = _budgets(rounds.allocation(self._count), spare, least)
             answers = []
             for index, budget in enumerate(budgets):
                 with self._naming(index):
                     answers.append(estimate(self._start(index), budget, run))
             rounds.answers.append(answers)
+            unspent = passes_on * (sum(budgets) - sum(int(each.work) for each in answers))
         read = sum(self._readings) * (1 if self._holds else len(shares))
         return replace(rounds, shared_work=spent + read)
 
@@ -104,13 +108,12 @@ class Rounds(Generic[Answer]):
 
     @property
     def work(self) -> int:
-        answers: list[Any] = [answer for answers in self.answers for answer in answers]
-        return self.shared_work + sum(int(answer.work) for answer in answers)
+        return self.shared_work + sum(int(each.work) for row in self.answers for each in row)
 
     def parts(self, cell: int) -> list[list[Estimate]]:
         """For each prompt, its estimate in each round."""
         by_round = [[self.cells(answer)[cell] for answer in answers] for answers in self.answers]
-        return [list(parts) for parts in zip(*by_round, strict=True)]
+        return [means.with_shared_variance(parts) for parts in zip(*by_round, strict=True)]
 
     def per_prompt(self, cell: int) -> list[Estimate]:
         return [means.stratified_probability(p, self.weights, _REMEDY) for p in self.parts(cell)]
