@@ -81,7 +81,7 @@ def tiny_checkpoint(family="gpt2", tokenizer="word", seed=0, **config):
     settings = {"vocab_size": len(tokenizer), "eos_token_id": 0, "pad_token_id": None}
     settings |= {"bos_token_id": tokenizer.bos_token_id or 0}
     settings |= {"max_seq_len" if family == "mpt" else "max_position_embeddings": 64}
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         settings = AutoConfig.for_model(family, **settings | FAMILIES[family] | config)
         module = AutoModelForCausalLM.from_config(settings).eval()

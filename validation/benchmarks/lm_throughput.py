@@ -2,7 +2,8 @@
 
 Both draw from the full vocabulary in float32, with the same batch and threads, and neither stops
 early. The ceiling is the speed of the model's matrix products alone, by the faster of torch's
-routine and ours, for the positions that ``lm.expectation`` put through the model.
+routine and ours, for the positions that ``lm.expectation`` put through the model. ``--prompt-length``
+gives instead the cost of a new token after a long shared prompt, over that after a short one.
 """
 
 import argparse
@@ -11,21 +12,24 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, WatermarkingConfig
 from transformers.pytorch_utils import Conv1D
 
 from rareevent import lm
 from rareevent.lm.backends.cpu.layers import FastLayers
+from rareevent.lm.engine.decoding import decode
 
 PROMPT = "Once upon a time"
 PYTHIA = "EleutherAI/pythia-14m"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Model, batch, new tokens, and whether the text is watermarked.
 CASES = [
     (PYTHIA, 256, 24, False),
     (PYTHIA, 128, 48, True),
     ("distilbert/distilgpt2", 128, 20, False),
-    ("HuggingFaceTB/SmolLM2-135M", 128, 20, False),
+    (SMOL, 96, 20, False),
 ]
 
 
@@ -106,17 +110,35 @@ def measure(case: tuple[str, int, int, bool], device: str, watch: Stopwatch) -> 
     return f"| {' | '.join(map(str, cells))} |"
 
 
+def prompt_cost(name: str, length: int, batch: int, device: str, watch: Stopwatch) -> str:
+    """Short and long prompts take turns, so that a busy machine slows both alike."""
+    model, rng = lm.load(name, device=device, ignore_stop=True), np.random.default_rng(0)
+    prompts = [rng.integers(100, 5000, size) for size in (4, length)]
+    rows = [model.start(ids, 16).repeat(batch).extend(100 + np.arange(batch)) for ids in prompts]
+    seconds = np.empty((7, 2))
+    for turn, which in np.ndindex(seconds.shape):
+        seconds[turn, which] = watch.seconds(partial(decode, rows[which], 3, rng))
+    short, long = seconds[1:].T  # the first turn reads the prompts
+    ratios = ", ".join(f"{ratio:.2f}" for ratio in sorted(long / short))
+    return f"A prompt of {length:,} makes a token {long.sum() / short.sum():.2f}x dearer ({ratios})"
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="measure this model alone")
     parser.add_argument("--batch", type=int, help="replace each case's batch")
     parser.add_argument("--tokens", type=int, help="replace each case's number of new tokens")
+    parser.add_argument("--prompt-length", type=int)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, at 1 thread")
     options = parser.parse_args(arguments)
     torch.set_num_threads(options.threads)
     watch = Stopwatch(options.device, options.cpu_time)
+    if options.prompt_length:
+        sizes = options.prompt_length, options.batch or 96
+        print(prompt_cost(options.model or SMOL, *sizes, options.device, watch))
+        return
     print("| Model | Batch | New tokens | `generate` | `lm.expectation` | Ratio | Of the ceiling |")
     print("|---|---|---|---|---|---|---|")
     for name, batch, tokens, marked in (

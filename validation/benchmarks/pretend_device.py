@@ -7,7 +7,7 @@ mixtures of experts, and says nothing of CUDA's kernels, generators or speed.
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -15,7 +15,6 @@ from unittest.mock import patch
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from rareevent.lm.backends.transformers import devices
@@ -66,6 +65,10 @@ class OnDevice(torch.Tensor):
 class _Operations(TorchDispatchMode):
     """Catches the operations that have no tensor on the device yet."""
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and skipping is slow
+
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _dispatch(function, args, kwargs or {})
 
@@ -113,7 +116,8 @@ def _is_device(place: Any) -> bool:
 
 
 def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors: list[torch.Tensor] = []
+    _mapped(tensors.append, [args, *kwargs.values()])
     reads_device = any(isinstance(tensor, OnDevice) for tensor in tensors)
     target = next((x for x in args if isinstance(x, torch.device)), kwargs.get("device"))
     if not (reads_device or _is_device(target)):
@@ -124,14 +128,22 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     METER["calls"] += 1
     _meter(function, args, kwargs, tensors)
     owners = {id(getattr(tensor, "held", tensor)): tensor for tensor in tensors}
-    args, kwargs = tree_map_only(OnDevice, lambda tensor: tensor.held, (args, kwargs))
+    args, values = _mapped(lambda x: getattr(x, "held", x), [args, list(kwargs.values())])
+    kwargs = dict(zip(kwargs, values, strict=True))
     result = function(*args, **kwargs | ({} if target is None else {"device": torch.device("cpu")}))
     stays = target is None or _is_device(target)
 
     def placed(tensor: torch.Tensor) -> torch.Tensor:
         return owners[id(tensor)] if id(tensor) in owners else OnDevice(tensor) if stays else tensor
 
-    return tree_map_only(torch.Tensor, placed, result)
+    return _mapped(placed, result)
+
+
+def _mapped(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """With each tensor replaced. torch's own tree functions would double the time of a run."""
+    if isinstance(value, list | tuple):
+        return type(value)([_mapped(function, item) for item in value])
+    return function(value) if isinstance(value, torch.Tensor) else value
 
 
 def _meter(function: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]) -> None:

@@ -121,10 +121,6 @@ class Model:
     def describe(self) -> dict[str, Any]:
         return self.settings
 
-    def batch_size(self, length: int) -> int:
-        """How many sequences of ``length`` tokens to run at once."""
-        return self.network.batch_size(length)
-
     def summary(self) -> str:
         """The model with its law, precision, device and cache."""
         lines = [repr(self), *(f"{label}: {text}" for label, text in self.remarks.items())]

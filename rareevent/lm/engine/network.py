@@ -137,8 +137,8 @@ def padded(rows: list[Any], width: int | None = None) -> Ints:
 
 def widened(array: Ints, width: int) -> Ints:
     """A copy with more padding on the right."""
-    result = np.full((len(array), width), PAD, dtype=np.int64)
-    result[:, : array.shape[1]] = array
+    result = np.empty((len(array), width), dtype=np.int64)
+    result[:, : array.shape[1]], result[:, array.shape[1] :] = array, PAD
     return result
 
 

@@ -49,7 +49,7 @@ class TokenClasses:
         if choice.size and not 0 <= choice.min() <= choice.max() < self.shape[0]:
             raise IndexError(f"there are {self.shape[0]} tables to choose from")
         chosen = copy.copy(self)
-        chosen._choice = choice
+        chosen._choice, chosen._on_device = choice, self._on_device  # which a copy leaves behind
         return chosen
 
     def choice(self, rows: int) -> Ints:

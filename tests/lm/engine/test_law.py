@@ -38,6 +38,8 @@ def test_a_generation_config_gives_the_scores_of_generate(config):
 def test_a_generation_config_that_no_law_follows_is_refused_by_name():
     with pytest.raises(ValueError, match="no_repeat_ngram_size, num_beams"):
         tiny_model().with_law(generation_config={"num_beams": 4, "no_repeat_ngram_size": 2})
+    with pytest.raises(ValueError, match="other stop tokens"):
+        tiny_model().with_law(generation_config=transformers.GenerationConfig(eos_token_id=[0, 5]))
 
 
 def test_presence_and_frequency_count_the_completion_alone():

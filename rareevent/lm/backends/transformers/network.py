@@ -3,7 +3,7 @@
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -124,7 +124,15 @@ class TransformersNetwork(Network):
         return full_digest(self.module) + "".join(self._active_adapters())
 
     def shipped_law(self, config: Any = True) -> dict[str, Any]:
-        return law_options(self.module.generation_config if config is True else config)
+        config = self.module.generation_config if config is True else config
+        stops = config.get("eos_token_id") if isinstance(config, Mapping) else config.eos_token_id
+        possible = {x for x in np.ravel(() if stops is None else stops) if x < self.vocabulary.size}
+        if possible and possible != set(self.stop_tokens):
+            raise ValueError(
+                "this generation config has other stop tokens than the model; set "
+                "model.generation_config before lm.load"
+            )
+        return law_options(config)
 
     def remarks(self, law: Law) -> dict[str, str]:
         text = f"{self._dtype} on {self.device}, cache: {self._cache}"

@@ -37,10 +37,12 @@ class Trial:
         self._rows = _probe_rows(self._config)
         self._expected = self._plain(self._rows)
         self.vocab_size = self._expected.shape[1]
-        # Nudging the embeddings by a rounding error draws all the later ones afresh.
-        with module.get_input_embeddings().register_forward_hook(_nudge):
-            noise = self._distance(self._plain(self._rows))
-        self._tolerance = max(_LEAST_TOLERANCE, _NOISE_MARGIN * noise)
+        self._tolerance = _LEAST_TOLERANCE
+        if module.dtype.itemsize <= 2 or device.type != "cpu":  # a GPU may multiply in TF32
+            # Nudging the embeddings by a rounding error draws all the later ones afresh.
+            with module.get_input_embeddings().register_forward_hook(_nudge):
+                noise = self._distance(self._plain(self._rows))
+            self._tolerance = max(_LEAST_TOLERANCE, _NOISE_MARGIN * noise)
 
     def check_rows_are_independent(self) -> None:
         """Other neighbours, in a batch of the same shape, must change next to nothing."""

@@ -3,6 +3,7 @@
 import dataclasses
 
 from rareevent.arguments import as_count, as_number
+from rareevent.lm.backends.table import TableModel
 from rareevent.lm.engine.model import Model, check_model
 from rareevent.lm.engine.pinning import pin
 from rareevent.lm.engine.prompts import Prompts
@@ -17,6 +18,9 @@ from rareevent.lm.events.watermarks.score import WatermarkScore, check_score
 from rareevent.lm.means.result import Expectation
 from rareevent.lm.observables.routes import Tail
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
+from rareevent.stats.status import Status
+
+_ORDINARY = 1e-4
 
 
 def detection_probability(
@@ -40,8 +44,9 @@ def detection_probability(
     A pilot fits the binomial potential of arXiv 2610.11399, appendix C.1, widened to a
     beta-binomial. Colours are then drawn so as to end near the threshold, and each expected
     increment is weighted by its own prefix, which is unbiased. ``budget`` is a hard limit on
-    tokens. The error bar assumes that the event happens through ordinary text. Below about 1e-4,
-    loops over a few pairs of tokens take over: ``probability`` finds those.
+    tokens. The error bar assumes that the event happens through ordinary text. Below 1e-4 a
+    network's loops over a few pairs of tokens take over, so the result is marked unreliable:
+    ``probability`` finds those.
     """
     check_model("the model", model)
     check_score(score, model)
@@ -67,5 +72,10 @@ def detection_probability(
         pilot = event.pilot(start, max(PILOT_SHARE * budget, FEWEST_SAMPLES * max_tokens), run)
         left = budget - start.prompt_work - charge(pilot)
         result = Guide.fit(event, pilot, start).estimate(start, left, run)
+    if 0 < min(result.value, 1 - result.value) < _ORDINARY and not isinstance(model, TableModel):
+        own, plain = result.log_confidence_interval(), result.plain.log_confidence_interval()
+        bounds = min(own[0], plain[0]), max(own[1], plain[1])
+        message = "So far out, loops that these draws seldom meet may matter; use lm.probability."
+        result = result.unreliable(Status.HEAVY_TAILED_WEIGHTS, message, log_bounds=bounds)
     spent = start.prompt_work + work(pilot) + result.work
     return dataclasses.replace(result, work=spent, provenance=run.provenance)

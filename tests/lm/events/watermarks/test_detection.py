@@ -81,6 +81,12 @@ def test_the_stop_token_that_a_stop_string_forces_is_not_scored():
     assert errors_from(lm.expectation(model, "sun", SCORE, **options), probabilities @ z) < 4
 
 
+def test_a_network_far_out_in_a_tail_is_left_to_the_general_route():
+    model, options = tiny_model().with_law(ignore_stop=True), {"max_tokens": 30, "rng": 0}
+    estimate = lm.detection_probability(model, "sun", SCORE, 6.5, budget=6000, **options)
+    assert 0 < estimate.value < 1e-4 and "loops" in estimate.message and not estimate.reliable
+
+
 def test_probability_takes_the_guided_draws_for_ordinary_detection():
     model = uneven_model()
     estimate = lm.probability(model, "", SCORE, 3, max_tokens=24, budget=20_000, rng=0)
