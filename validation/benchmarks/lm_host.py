@@ -1,9 +1,9 @@
 """What the library asks of the host at each step, on a pretend GPU.
 
-The network is a stand-in of one layer. Its pass and the user's score are left off the clock, and so
-are calls that reach the device, which are counted instead. A step lasts from one batch of
-next-token distributions to the next; the table gives the median step and the 95th percentile. Green
-lists are built once, and reported apart.
+The network is a stand-in of one layer. Its pass and the user's score are left off the clock. So are
+calls that reach the device, but for some 10 microseconds of pretending each. A step lasts from one
+batch of next-token distributions to the next; the table gives the median step and the 95th
+percentile. Green lists are built once, and reported apart.
 """
 
 import argparse

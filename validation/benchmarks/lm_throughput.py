@@ -2,8 +2,10 @@
 
 Both draw from the full vocabulary in float32, with the same batch and threads, and neither stops
 early. The ceiling is the speed of the model's matrix products alone, by the faster of torch's
-routine and ours, for the positions that ``lm.expectation`` put through the model. ``--prompt-length``
-gives instead the cost of a new token after a long shared prompt, over that after a short one.
+routine and ours, for the positions that ``lm.expectation`` put through the model.
+
+``--prompt-length`` gives instead the cost of a new token after a long shared prompt, over that
+after a short one.
 """
 
 import argparse
