@@ -244,6 +244,7 @@ class Chain:
     def _trial(self) -> list[Stopped]:
         rng = np.random.default_rng(0)
         seen = [self.run(_TRIAL_PATHS, 0, rng)]
+        self.is_fully_taped = True  # whether every draw so far came from the tape
         live = np.flatnonzero(seen[0].outcomes == CEMETERY)
         if isinstance(self._stepper, VectorizedStepper) and self.uses_tape and len(live):
             self.work += self._stepper.find_draws(seen[0].states[live[:1]])
@@ -254,11 +255,12 @@ class Chain:
             if not len(live):
                 break
             tape = rng.random((len(live), MOST_TAPED_DRAWS * self.uses_tape))
-            self.work += len(live)
+            self.work, untouched = self.work + len(live), rng.bit_generator.state
             stopped, draws = self.advance(seen[-1].states, 1, rng, parents=live, tape=tape)
             if any(state is None for state in stopped.states):
                 raise TypeError("step must return the next state, also if it changes it in place")
             self.draws = max(self.draws, draws)
+            self.is_fully_taped &= rng.bit_generator.state == untouched
             seen.append(stopped)
         return seen
 

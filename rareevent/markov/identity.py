@@ -18,7 +18,7 @@ from rareevent.stats.provenance import agree
 OUT_OF_RANGE = (ArithmeticError, ValueError, LookupError, AssertionError)
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_BLOCK_PATHS, _BLOCK_STEPS, _MOST_BLOCKS = 4, 4, 16
+_BLOCK_PATHS, _STEPS, _MOST_BLOCKS = 4, 4, 16
 _RAREST_DRAW = 1e-8
 _REMEDY = (
     "Paths are copied and resumed, so all that the chain remembers must be in its state, and every "
@@ -38,6 +38,8 @@ class Identity:
     def __init__(self, chain: Chain, budget: int) -> None:
         self._chain = chain
         self._blocks = int(np.clip(budget // 5_000, 1, _MOST_BLOCKS))
+        if not chain.is_fully_taped:
+            self._blocks = 1  # its other draws would depend on the number of paths
         self.work = chain.work  # all the transitions spent on getting to know the chain
         _refuse_generators_in(chain.starts(1, np.random.default_rng(0)))
         watched = _other_generators(chain)
@@ -61,37 +63,38 @@ class Identity:
                 run.identify(name, ("", values.tolist()))
 
     def _read(self) -> Readings:
-        chain, rng = self._chain, np.random.default_rng(0)
-        seen = []
-        starts = chain.run(_BLOCK_PATHS, 0, rng)
-        for block in range(self._blocks):
-            stopped = starts
-            for _ in range(
-                min(_BLOCK_STEPS, _BLOCK_STEPS if chain.max_steps is None else chain.max_steps)
-            ):
-                live = np.flatnonzero(stopped.outcomes == CEMETERY)
-                if not len(live):
-                    break
-                tape = rng.random((len(live), min(chain.draws, MOST_TAPED_DRAWS)))
-                if block:  # the first has ordinary draws
-                    tails = 0.5 * _RAREST_DRAW ** (rng.random(tape.shape) ** 2)
-                    tape = np.where(tape < 0.5, tails, 1 - tails)
-                self.work += len(live)
-                try:
-                    stopped = chain.advance(stopped.states, 1, rng, parents=live, tape=tape).stopped
-                except OUT_OF_RANGE:
-                    if not block:
-                        raise
-                    break
-                seen.append(stopped)
-        seen.insert(0, starts)
-        return {
-            "start": _digest(chain, starts.states),
-            "step": np.concatenate([_digest(chain, each.states) for each in seen]),
-            "clock": np.concatenate([each.times for each in seen]),
-            "score": np.concatenate([each.scores for each in seen]),
-            "returned": np.concatenate([each.outcomes == RETURN for each in seen]).astype(float),
-        }
+        try:
+            return self._follow(self._blocks)
+        except OUT_OF_RANGE:
+            if self._blocks == 1:
+                raise
+            self._blocks = 1
+            return self._follow(1)
+
+    def _follow(self, blocks: int) -> Readings:
+        """A few steps of each path, path by path. The first block has ordinary draws."""
+        chain, rng, paths = self._chain, np.random.default_rng(0), blocks * _BLOCK_PATHS
+        shape = _MOST_BLOCKS * _BLOCK_PATHS, _STEPS, min(chain.draws, MOST_TAPED_DRAWS)
+        tapes, tails = rng.random(shape), 0.5 * _RAREST_DRAW ** (rng.random(shape) ** 2)
+        tapes[_BLOCK_PATHS:] = np.where(tapes < 0.5, tails, 1 - tails)[_BLOCK_PATHS:]
+        starts = chain.starts(_BLOCK_PATHS, rng)
+        rows = np.arange(paths)
+        stopped = chain.advance(starts, 0, rng, parents=rows % _BLOCK_PATHS).stopped
+        seen = np.zeros((4, paths, _STEPS + 1))
+        for step in range(_STEPS + 1):
+            digests = _digest(chain, stopped.states)
+            seen[:, rows, step] = digests, stopped.times, stopped.scores, stopped.outcomes == RETURN
+            live = np.flatnonzero(stopped.outcomes == CEMETERY)
+            if not len(live) or step in (_STEPS, chain.max_steps):
+                break
+            rows, self.work = rows[live], self.work + len(live)
+            stopped = chain.advance(
+                stopped.states, 1, rng, parents=live, tape=tapes[rows, step]
+            ).stopped
+        readings = dict(
+            zip(("step", "clock", "score", "returned"), seen.reshape(4, -1), strict=True)
+        )
+        return readings | {"start": _digest(chain, starts)}
 
 
 def repeat_steps(chain: Chain, states: States, rng: np.random.Generator) -> bool:

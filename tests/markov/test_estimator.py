@@ -235,7 +235,7 @@ def insists(x, rng):
     "step",
     [
         insists,
-        lambda x, rng: x + 1 if rng.bytes(1)[0] < 77 else x - 1,
+        lambda x, rng: x + 1 if rng.vonmises(0, 0) > 0.4 * math.pi else x - 1,
         lambda x, rng: x + 1 if math.sqrt(5 - rng.normal()) < 2.1155 else x - 1,
         njit(lambda x, rng: x + 1 if rng.random(dtype=np.float32) < 0.3 else x - 1),
     ],

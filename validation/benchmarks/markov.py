@@ -2,6 +2,7 @@
 
 The baseline gets its best number of evenly spaced levels, chosen with hindsight, and a free pilot
 to size its effort. Its error comes from the very runs that chose the levels, which flatters it.
+Seconds are the CPU time of one thread.
 """
 
 import argparse
@@ -84,24 +85,24 @@ def baseline(problem: Problem, budget: int, runs: int) -> Cost:
         while (work := once(levels, effort)[1]) < budget / 4:
             effort *= 4
         effort = int(effort * budget / work)
-        began = time.perf_counter()
+        began = time.process_time()
         estimates, works = np.array([once(levels, effort) for _ in range(runs)]).T
-        seconds = (time.perf_counter() - began) / runs
+        seconds = (time.process_time() - began) / runs
         costs.append(
             Cost(np.mean((estimates / problem.probability - 1) ** 2), works.mean(), seconds)
         )
     return min(costs, key=lambda cost: cost.squared_error * cost.transitions)
 
 
-def ours(problem: Problem, budget: int, runs: int, n_jobs: int | None) -> Cost:
+def ours(problem: Problem, budget: int, runs: int) -> Cost:
     """The error is that of the replicates about the truth, which few runs already measure well."""
     problem.solve(hitting_probability, budget=2_000, rng=0)
-    began = time.perf_counter()
+    began = time.process_time()
     results = [
-        problem.solve(hitting_probability, budget=budget, rng=seed, n_jobs=n_jobs)
+        problem.solve(hitting_probability, budget=budget, rng=seed, n_jobs=1)
         for seed in range(runs)
     ]
-    seconds = (time.perf_counter() - began) / runs
+    seconds = (time.process_time() - began) / runs
     errors = [each.replicates / problem.probability - 1 for each in results]
     squared_error = np.mean([np.mean(error**2) / len(error) for error in errors])
     return Cost(squared_error, np.mean([each.work for each in results]), seconds)
@@ -114,27 +115,25 @@ def main() -> None:
     options = parser.parse_args()
     budget = int(options.budget)
     print(
-        "| Problem | Baseline RMSE | Seconds | Our RMSE | Seconds, one thread | Seconds, all cores "
-        "| Gain in MSE x transitions | Gain in MSE x seconds, one thread | All cores |"
+        "| Problem | Baseline RMSE | Seconds | Our RMSE | Seconds | Gain in MSE x transitions "
+        "| Gain in MSE x seconds |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 7 + "|")
     gains = []
     for name, problem in TUNING.items():
-        peer = baseline(problem, budget, options.runs)
-        single, spread = (ours(problem, budget, 2, n_jobs) for n_jobs in (1, None))
-        ratio = peer.squared_error / single.squared_error
+        peer, own = baseline(problem, budget, options.runs), ours(problem, budget, 2)
+        ratio = peer.squared_error / own.squared_error
         gains.append(
-            [ratio * peer.transitions / single.transitions]
-            + [ratio * peer.seconds / each.seconds for each in (single, spread)]
+            [ratio * peer.transitions / own.transitions, ratio * peer.seconds / own.seconds]
         )
         print(
             f"| {name} | {math.sqrt(peer.squared_error):.1%} | {peer.seconds:.2f} "
-            f"| {math.sqrt(single.squared_error):.1%} | {single.seconds:.2f} "
-            f"| {spread.seconds:.2f} |" + "".join(f" {gain:.1f} |" for gain in gains[-1]),
+            f"| {math.sqrt(own.squared_error):.2%} | {own.seconds:.2f} |"
+            + "".join(f" {gain:.1f} |" for gain in gains[-1]),
             flush=True,
         )
     means = [statistics.geometric_mean(column) for column in zip(*gains, strict=True)]
-    print("| Geometric mean | | | | | |" + "".join(f" {mean:.1f} |" for mean in means))
+    print("| Geometric mean | | | | |" + "".join(f" {mean:.1f} |" for mean in means))
 
 
 if __name__ == "__main__":

@@ -26,9 +26,9 @@ def find_slices(simulator: Simulator, places: Places, budget: int) -> tuple[Foun
     """
     end = simulator.work + budget
     parts = [FoundSlices.none(places.features.shape[1])]
-    first, count, known, is_open = 0, 1, 0, False
+    first, count, known, is_open = 0, budget // 2_000 + 1, 0, False
     while first < places.size and count > 0 and sum(len(part[1]) for part in parts) < _MOST_SLICES:
-        before = simulator.work
+        before, count = simulator.work, min(count, places.size - first)
         parts.append(_bisect(simulator, places.take(slice(first, first + count)), end))
         distinct = len(np.unique(joined(parts).slice_lows))
         if simulator.work < end:

@@ -33,7 +33,7 @@ def plain_runs(chain: Chain, threshold: float, budget: int, rng: np.random.Gener
             live = np.flatnonzero(stopped.outcomes == CEMETERY)
             survival *= len(live) / RUNS
             if survival < NEGLIGIBLE_SURVIVAL:
-                return _output(steps[-1], True, counters, RUNS * steps[-1])
+                return _output(steps[-1] / 3, True, counters, RUNS * steps[-1])
             parents = np.where(
                 stopped.outcomes == CEMETERY,
                 np.arange(RUNS),
