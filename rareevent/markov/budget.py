@@ -26,7 +26,7 @@ def within_budget(
     is the one that the same seed gives with that budget.
     """
     seeds, trial_work = run.generator(), 0
-    trial_budget, rungs = _FIRST_TRIAL, []
+    trial_budget, rungs = _FIRST_TRIAL, list[int]()
     while budget is None:
         trial, seconds_each = solve(trial_budget, run.generator())
         trial_work += int(trial.work)

@@ -1,5 +1,6 @@
 """A user's Markov chain, stopped at its target, its return set and its deadline."""
 
+import inspect
 import math
 from typing import Any, Literal, NamedTuple
 
@@ -236,7 +237,7 @@ class Chain:
         compiled = CompiledStepper.of(self.functions, self._start)
         if compiled is not None and compiled.holds_integer_arrays:
             # Only Python can see a fraction being cut off.
-            in_python = self.functions._replace(step=self.functions.step.py_func)
+            in_python = self.functions._replace(step=inspect.unwrap(self.functions.step))
             self._stepper = PythonStepper(in_python, False)
             self._trial()
         return compiled or PythonStepper(self.functions, uses_tape)
@@ -265,7 +266,7 @@ class Chain:
         return seen
 
 
-def _follows(features: Floats, times: Floats) -> np.ndarray:
+def _follows(features: Floats, times: Floats) -> Any:
     """Which columns are the clock, in some unit."""
     if len(np.unique(times)) < 3:
         return np.zeros(features.shape[1], bool)

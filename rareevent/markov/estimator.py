@@ -94,8 +94,13 @@ def hitting_probability(
             partial(_solve, chain, identity, paths, run), budget, run
         )
     extra = trial_work + identity.work
-    work = {"work": estimate.work + extra, "pilot_work": estimate.pilot_work + extra}
-    return replace(estimate, hint=speed_hint(chain), provenance=run.provenance, **work)
+    return replace(
+        estimate,
+        work=estimate.work + extra,
+        pilot_work=estimate.pilot_work + extra,
+        hint=speed_hint(chain),
+        provenance=run.provenance,
+    )
 
 
 def _patience(chain: Chain, budget: int) -> int:
@@ -121,7 +126,8 @@ def _solve(
     identity.confirm()
     left = budget - pilot.work
 
-    traced, tracing_work, began = (), 0, run.seconds
+    traced: tuple[Floats, ...] = ()
+    tracing_work, began = 0, run.seconds
     if evidence.made_progress and not evidence.reached_target:
         bound = _measure(replace(problem, threshold=evidence.goal), guide, left, 0.0, run, seeds)
         estimate = replace(

@@ -1,5 +1,7 @@
 """What is read from the family tree of a run: moves to learn from, and paths that hit."""
 
+from typing import Any
+
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
@@ -21,7 +23,7 @@ def rehearse(
     rng: np.random.Generator,
 ) -> Arrays:
     """A run of one replicate that also returns its moves, thinned to about ``most_moves``."""
-    history: list[tuple[np.ndarray, ...]] = []
+    history: list[tuple[Any, ...]] = []
     sweep_parents: list[Ints] = []
 
     def keep(sweep: Sweep) -> None:
@@ -42,12 +44,12 @@ def rehearse(
     sizes = [len(sweep[0]) for sweep in history]
     firsts = np.cumsum([0, *sizes])
     elapsed, weights, cells, *ends = map(np.concatenate, zip(*history, strict=True))
-    features, scores, outcomes, _, times, factors, tilted_draws, _ = ends
+    features, scores, outcomes, _, times, factors, tilted_draws, *_ = ends
     places = guide.timing.periods(elapsed, times) * guide.cells + cells
     values = np.where(
         outcomes == CEMETERY, guide.table[..., VALUE].ravel()[places], outcomes == HIT
     )
-    if elapsed[-1] == problem.max_steps and problem.max_steps <= problem.patience:
+    if elapsed[-1] == problem.limit <= problem.patience:
         values[firsts[-2] :] = outcomes[firsts[-2] :] == HIT
 
     moved = slice(firsts[1], None)
@@ -64,10 +66,10 @@ def rehearse(
     # Dividing out how the effort varies with time leaves how it varies with place.
     timing = guide.table[..., EFFORT].ravel()[origin_places] / guide.mean_efforts[cells[parents]]
     densities = weights[moved] / factors[moved] * timing
-    moves = Transitions(
+    moves = Transitions._make([
         features[parents], scores[parents], elapsed[parents], times[parents],
         *(column[moved] for column in ends), np.ones(len(parents)), densities, responses,
-    )  # fmt: skip
+    ])  # fmt: skip
     if moves.size > 1.5 * most_moves:
         gains = np.maximum(values[moved] / origin_values * (tilted_draws[moved] < 0), 1.0)
         records = moves.scores > moves.origin_scores.max()

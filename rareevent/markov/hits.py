@@ -1,5 +1,7 @@
 """The weight that has reached the target, by replicate and by time."""
 
+from typing import Any
+
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
@@ -23,11 +25,7 @@ class Hits:
     def arrays(self) -> Arrays:
         """The totals, as a task's output."""
         replicates, times, weights = map(np.concatenate, zip(*self._parts, strict=True))
-        if times.dtype.kind == "i":
-            by_time = np.bincount(times, weights)
-            seen, by_time = np.flatnonzero(by_time), by_time[by_time > 0]
-        else:
-            seen, by_time = _coarsened(times, weights)
+        seen, by_time = (_by_step if times.dtype.kind == "i" else _coarsened)(times, weights)
         return {
             "estimates": np.bincount(replicates, weights, self._replicates).astype(np.float64),
             "time_sums": np.bincount(replicates, weights * times, self._replicates),
@@ -37,7 +35,12 @@ class Hits:
         }
 
 
-def _coarsened(times: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _by_step(times: Any, weights: Floats) -> tuple[Any, Any]:
+    totals = np.bincount(times, weights)
+    return np.flatnonzero(totals), totals[totals > 0]
+
+
+def _coarsened(times: Any, weights: Floats) -> tuple[Any, Any]:
     """Neighbouring times joined into parts of about equal weight, each at its latest time."""
     order = np.argsort(times)
     totals = np.cumsum(weights[order])

@@ -141,7 +141,10 @@ def _other_generators(chain: Chain) -> dict[str, Any]:
         named = dict(getattr(getattr(function, "__self__", function), "__dict__", {}))
         if inspect.isfunction(function) or inspect.ismethod(function):
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-            named |= {name: function.__globals__.get(name) for name in function.__code__.co_names}
+            named |= {
+                name: getattr(function, "__globals__", {}).get(name)
+                for name in function.__code__.co_names
+            }
             named |= {name: _contents(cell) for name, cell in cells}
         found |= {
             f"its own generator, `{name}`": value

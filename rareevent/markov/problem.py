@@ -23,12 +23,12 @@ class Children(NamedTuple):
     factors: Floats | None = None
     tilted_draws: Ints | None = None
     tilted_uniforms: Floats | None = None
+    further_factors: Floats | None = None
 
     def tilt_columns(self) -> tuple[Any, ...]:
-        """The last three fields, with those of an ordinary move where there was no tilt."""
-        count = len(self.stopped.scores)
-        ordinary = self.paths is None
-        return (np.ones(count), np.full(count, -1), np.zeros(count)) if ordinary else self[3:]
+        """The last four fields, with those of an ordinary move where there was no tilt."""
+        ones = np.ones(len(self.stopped.scores))
+        return (ones, np.full(len(ones), -1), ones, ones) if self.paths is None else self[3:]
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class HittingProblem:
             advanced = self.chain.advance(
                 states, steps, rng, parents=parents[paths], tape=tapes.uniforms, **options
             )
-            parts.append(Children(*advanced, paths, *tapes[2:]))
+            parts.append(Children._make([*advanced, paths, *tapes[2:]]))
         if len(parts) == 1:
             return parts[0]
         stopped, most_draws, *columns = zip(*parts, strict=True)

@@ -43,6 +43,7 @@ class Transitions(NamedTuple):
     factors: Floats  # the weight that undoes a tilt
     tilted_draws: Ints  # -1 for an ordinary move
     tilted_uniforms: Floats
+    further_factors: Floats  # the weight that undoes the tilts of its other draws
     counts: Floats  # how many simulated moves each one stands for
     # These two are NaN where the origins were not drawn with weights.
     densities: Floats  # the chain's own density at the origin over the density sampled, to a factor
@@ -73,18 +74,21 @@ class Transitions(NamedTuple):
 
 
 class FoundSlices(NamedTuple):
-    """Slices of the draws, each with the state at which it was found."""
+    """Slices of the draws, each with the state at which it was found and the one it leads to."""
 
     slice_features: Floats
     slice_scores: Floats
+    slice_ends: Floats
+    slice_end_scores: Floats  # inf for a hit, -inf for a miss
     slice_draws: Ints
     slice_lows: Floats
     slice_highs: Floats
 
     @classmethod
     def none(cls, dimension: int) -> Self:
-        return cls(np.empty((0, dimension)), np.empty(0), np.empty(0, np.int64), *np.empty((2, 0)))
+        states = np.empty((0, dimension)), np.empty(0)
+        return cls(*states, *states, np.empty(0, np.int64), np.empty(0), np.empty(0))
 
     @property
     def slices(self) -> Slices:
-        return Slices(*self[2:])
+        return Slices(self.slice_draws, self.slice_lows, self.slice_highs)

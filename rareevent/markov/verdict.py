@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rareevent.markov.guide.tilting import LEAST_SLICE_SHARE
 from rareevent.markov.result import HittingEstimate, HittingTime
 from rareevent.markov.steppers.loop import HIT, Stopped
 from rareevent.markov.transitions import Arrays
@@ -14,7 +15,7 @@ from rareevent.stats.status import Status
 from rareevent.stats.trust import AnyEstimate, replicate_doubt, witness_doubt
 
 MORE = "Raise the budget, or give a score that follows the way to the target more closely."
-_SLICE_SHARE = 0.02
+_UNSEEN = 0.3
 
 
 def combine(outputs: list[Arrays], by_clock: bool = False) -> HittingEstimate:
@@ -41,7 +42,9 @@ def combine(outputs: list[Arrays], by_clock: bool = False) -> HittingEstimate:
     if total == 0:
         return estimate
     # Replicates that all agree still leave the doubt of one path in all those that hit.
-    least_error = estimate.scaled_value / sum(int(output["hits"]) for output in outputs)
+    # Nor can a run see a route that has a minute share.
+    hits = sum(int(output["hits"]) for output in outputs)
+    least_error = estimate.scaled_value * max(1 / hits, _UNSEEN / math.sqrt(estimate.work + 1e4))
     return replace(
         estimate,
         scaled_value=min(estimate.scaled_value, math.exp(min(-estimate.log_scale, 700))),
@@ -62,7 +65,7 @@ def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
 
 def with_unseen_slices(estimate: AnyEstimate, share: float) -> AnyEstimate:
     """The estimate, unreliable if much of it passed through slices of which some are unknown."""
-    if share < _SLICE_SHARE or not estimate.reliable:
+    if share < LEAST_SLICE_SHARE or not estimate.reliable:
         return estimate
     message = (
         "The target is reached by a rare outcome in the middle of a uniform's range, whose place "

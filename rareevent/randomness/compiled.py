@@ -4,7 +4,7 @@ A function compiled without a signature takes it as it would take a ``numpy.rand
 Every other method, and a function whose signature names NumPy's type, draws from the plain one.
 """
 
-# mypy: disable-error-code="no-untyped-def"
+# mypy: disable-error-code="no-untyped-def, misc"
 
 import math
 from collections.abc import Callable

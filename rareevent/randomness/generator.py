@@ -118,7 +118,7 @@ class ScoreGenerator(np.random.Generator):
     A draw rises with its score. A permutation takes a score for each item and sorts by them.
     ``choice`` with ``p`` ranks the options from likely to rare, which puts the rare in a tail.
 
-    The methods that are not redefined here (``vonmises``, ``logseries``, 
+    The few that are not redefined here (``vonmises``, ``logseries`` and
     ``multivariate_hypergeometric``) draw from ``bit_generator``. Its state shows whether any did.
     """
 

@@ -1,9 +1,9 @@
 """Tapes of uniforms for a batch of paths: stratified, with extra tapes for the rare draws.
 
 Every path gets one ordinary tape. Under a tilt it also gets a random number of extra tapes, each
-with one entry held inside a narrow stratum. A tape is weighted by the nominal density over the
-intensity of all the ways to draw it (Veach and Guibas, 1995), so weighted sums stay unbiased, and
-an ordinary tape that meets no tilted stratum keeps its weight.
+with one entry held inside a narrow stratum, and now and then further ones. A tape is weighted by
+the nominal density over the intensity of all the ways to draw it (Veach and Guibas, 1995), so
+weighted sums stay unbiased, and an ordinary tape that meets no tilted stratum keeps its weight.
 
 Paths of one context take their first entries from a randomly shifted Kronecker sequence. Each tape
 is uniform, but together they cover the range evenly (as in L'Ecuyer, Lécot and Tuffin, 2008).
@@ -19,6 +19,7 @@ from rareevent.compiled import cached_njit
 
 STRATIFIED_ENTRIES = 4
 MOST_GROUPS = 8
+FURTHER_ENTRIES = 0.5  # that an extra tape holds in strata, on average, if it has many
 # Shells of the two tails, half a standard deviation thick on a normal's scale.
 _TAILS = special.ndtr(-np.arange(7.5, 1.4, -0.5))
 _SHELL_EDGES = np.concatenate([[0.0], _TAILS, 1 - _TAILS[::-1], [1.0]])
@@ -120,6 +121,7 @@ class Tapes(NamedTuple):
     factors: Floats  # of the parent's weight
     tilted_draws: Ints  # the draw of a step that was held in a stratum, or -1
     tilted_uniforms: Floats
+    further_factors: Floats  # the weight that undoes the tilts of its other entries
 
 
 def stratified(contexts: Ints, ends: Ints, width: int, rng: np.random.Generator) -> Floats:
@@ -137,13 +139,13 @@ def tilted(tilt: Tilt, contexts: Ints, ends: Ints, steps: int, rng: np.random.Ge
     count = _add_children(tilt.cumulative, contexts, rng.random(), paths, kinds, child_ends)
     paths, kinds = paths[:count], kinds[:count]
     uniforms = stratified(kinds, child_ends, steps * int(tilt.strata.group_draws[-1]), rng)
-    tapes = Tapes(uniforms, paths, np.empty(count), np.full(count, -1), np.zeros(count))
+    tapes = Tapes(uniforms, paths, np.empty(count), np.full(count, -1), *np.ones((2, count)))
     seed = np.uint64(rng.bit_generator.random_raw())
     _tilt_and_weigh(*tilt.strata, tilt.cumulative, kinds, steps, seed, uniforms, *tapes[2:])
     return tapes
 
 
-@cached_njit(nogil=True, inline="always")
+@cached_njit(nogil=True, error_model="numpy", forceinline=True)
 def _next_bits(seed: Any) -> tuple[Any, Any]:
     """SplitMix64 (Steele, Lea and Flood, 2014). A NumPy generator is slow to pass to a kernel."""
     seed += np.uint64(0x9E3779B97F4A7C15)
@@ -152,7 +154,7 @@ def _next_bits(seed: Any) -> tuple[Any, Any]:
     return seed, bits ^ (bits >> np.uint64(31))
 
 
-@cached_njit(nogil=True, inline="always")
+@cached_njit(nogil=True, error_model="numpy", forceinline=True)
 def _fraction(bits: Any) -> float:
     return (np.int64(bits >> np.uint64(12)) + 0.5) * 2.0**-52
 
@@ -198,7 +200,7 @@ def _add_children(
     return count
 
 
-@cached_njit(nogil=True, inline="always")
+@cached_njit(nogil=True, error_model="numpy", forceinline=True)
 def _last_not_above(values: Floats, first: int, end: int, value: float) -> int:
     size = end - first
     while size > 1:
@@ -206,6 +208,18 @@ def _last_not_above(values: Floats, first: int, end: int, value: float) -> int:
         first += half * (values[np.uint64(first + half)] <= value)
         size -= half
     return first
+
+
+@cached_njit(nogil=True, error_model="numpy", forceinline=True)
+def _pick(
+    sums: Floats, base: int, first: int, end: int, share: float, lows: Floats, widths: Floats
+) -> tuple[int, float]:
+    """The stratum among ``first:end``, and the uniform, at this share of their extras."""
+    point = sums[base + first] + share * (sums[base + end] - sums[base + first])
+    at = _last_not_above(sums, base + first, base + end, point)
+    within = (point - sums[at]) / (sums[at + 1] - sums[at] + 1e-300)
+    uniform = lows[at - base] + min(within, 1.0) * widths[at - base]
+    return at - base, min(max(uniform, 1e-300), 1 - 2.0**-53)
 
 
 @cached_njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")
@@ -222,15 +236,16 @@ def _tilt_and_weigh(
     factors: Floats,
     tilted_draws: Ints,
     tilted_uniforms: Floats,
+    further_factors: Floats,
 ) -> None:
-    draws, sums, row = group_draws[-1], cumulative.ravel(), len(lows) + 1
+    """Relative to the nominal density, extra tapes have the intensity sum_e boost_e * prod_(f != e)
+    mixture_f, where entry e is the one held first and each other entry f is held by its chance."""
+    draws, sums, count = group_draws[-1], cumulative.ravel(), len(lows)
     for child in range(len(kinds)):
-        base, held, held_stratum = (kinds[child] >> 1) * row, -1, 0
+        base, held, held_stratum = (kinds[child] >> 1) * (count + 1), -1, 0
         if kinds[child] & 1:
             # The first entry, which is stratified, picks the stratum and the place within it.
-            point = uniforms[child, 0] * sums[base + row - 1]
-            at = _last_not_above(sums, base, base + row - 1, point)
-            held_stratum, within = at - base, (point - sums[at]) / (sums[at + 1] - sums[at])
+            held_stratum, uniform = _pick(sums, base, 0, count, uniforms[child, 0], lows, widths)
             group = 0
             while group_strata[group + 1] <= held_stratum:
                 group += 1
@@ -241,18 +256,31 @@ def _tilt_and_weigh(
             step, member = divmod(int(_fraction(bits) * members * steps), members)
             tilted_draws[child] = group_draws[group] + member
             held = step * draws + tilted_draws[child]
-            uniform = lows[held_stratum] + within * widths[held_stratum]
-            uniforms[child, held] = tilted_uniforms[child] = min(max(uniform, 1e-300), 1 - 2.0**-53)
-        intensity = 1.0
+            uniforms[child, held] = tilted_uniforms[child] = uniform
+        further = FURTHER_ENTRIES / sums[base + count]
+        mixtures, boosts, others = 1.0, 0.0, 1.0
         for group in range(len(group_draws) - 1):
             first, end = group_strata[group], group_strata[group + 1]
             if sums[base + first] == sums[base + end]:
                 continue
-            entries = steps * (group_draws[group + 1] - group_draws[group])
+            per_entry = 1 / (steps * (group_draws[group + 1] - group_draws[group]))
+            chance = further * (sums[base + end] - sums[base + first]) * per_entry
             for step in range(steps):
                 for draw in range(group_draws[group], group_draws[group + 1]):
-                    entry = step * draws + draw
-                    at = _last_not_above(lows, first, end, uniforms[child, entry])
-                    at = held_stratum if entry == held else at
-                    intensity += (sums[base + at + 1] - sums[base + at]) / (widths[at] * entries)
-        factors[child] = 1 / intensity
+                    entry, at = step * draws + draw, -1
+                    if entry == held:
+                        at = held_stratum
+                    elif held >= 0:
+                        seed, bits = _next_bits(seed)
+                        share = _fraction(bits) / chance
+                        if share < 1:
+                            at, uniforms[child, entry] = _pick(
+                                sums, base, first, end, share, lows, widths
+                            )
+                    if at < 0:
+                        at = _last_not_above(lows, first, end, uniforms[child, entry])
+                    boost = (sums[base + at + 1] - sums[base + at]) * per_entry / widths[at]
+                    mixture = 1 - chance + further * boost
+                    mixtures, boosts = mixtures * mixture, boosts + boost / mixture
+                    others *= 1.0 if entry == held else mixture
+        factors[child], further_factors[child] = 1 / (1 + mixtures * boosts), min(1 / others, 1.0)

@@ -33,7 +33,7 @@ def exact_walk_model():
     zeros, unknown = np.zeros(len(ends)), np.full(len(ends), np.nan)
     moves = Transitions(
         origins[:, None], origins, ones, zeros, ends[:, None], ends, outcomes, ones, zeros + 0.5,
-        zeros + 1, -ones, zeros, zeros + 1, unknown, unknown,
+        zeros + 1, -ones, zeros, zeros + 1, zeros + 1, unknown, unknown,
     )  # fmt: skip
     partition = Partition.of_bands(Bands.spanning(origins, 40))
     return partition, CellModel(partition, [(moves, 1.0)], TOP)

@@ -209,7 +209,7 @@ def test_a_rare_option_of_choice_and_a_thin_slice_in_plain_python():
     def chooses(x, rng):
         return rng.choice([x + 1, 20, x - 1], p=[0.3 - 1e-6, 1e-6, 0.7])
 
-    sliced = jumping_walk(1e-6, 0.5, 20)
+    sliced = jumping_walk(1e-6, 0.3, 20)
     for step, truth in ((chooses, 2.558e-6), (sliced.step.py_func, sliced.probability)):
         options = {"returned": lambda x: x <= 0, "budget": 40_000, "rng": 0}
         assert hitting_probability(step, 1, float, 20, **options).value == pytest.approx(truth, 0.2)
@@ -218,12 +218,12 @@ def test_a_rare_option_of_choice_and_a_thin_slice_in_plain_python():
 def test_a_slice_that_moves_with_the_state_is_not_passed_over_in_silence():
     def step(x, rng):
         draw, place = rng.random(), 0.3 + 0.1 * math.sin(x)
-        return (
-            99.0 if place < draw < place + 1e-7 else x + (1 if draw < place else -1) * rng.random()
-        )
+        if x != 0 and place < draw < place + 1e-7:
+            return 99.0
+        return x + (1 if draw < place else -1) * rng.random()
 
-    result = hitting_probability(step, 0.0, float, 99, max_steps=5, budget=30_000, rng=0)
-    assert not result.reliable
+    result = hitting_probability(step, 0.0, float, 7.5, max_steps=9, budget=100_000, rng=0)
+    assert result.status is Status.UNOBSERVED and not result.reliable
 
 
 def insists(x, rng):

@@ -55,6 +55,7 @@ def test_tilted_tapes_weigh_tails_slices_and_the_bulk_rightly():
     events = [
         (np.ones(len(u), bool), 1),
         (u[:, 0] < 0.2, 0.2),
+        ((u[:, 3] < 0.002) & (u[:, 1] >= 0.3) & (u[:, 1] < 0.3 + 1e-9), 2e-12),
         (u[:, 15] > 1 - 1e-7, 1e-7),
         ((u[:, 2] < 1e-12) & (u[:, 0] > 0.5), 0.5e-12),
         ((u[:, 12] >= 0.3) & (u[:, 12] < 0.3 + 5e-10), 5e-10),

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numba import njit
+from scipy import stats
 
 from rareevent.arrays import Floats
 from validation.problems.markov import Function, Problem, at_zero, autoregression, first, position
@@ -98,6 +99,80 @@ def react(x: Mixture, rng: np.random.Generator) -> Mixture:
 
 def futile_cycle(score: Function, returned: Function | None, **options: object) -> Problem:
     return Problem(react, (0, 50, 0, 0.0), score, -25, lambda: 1.738e-7, returned, options=options)
+
+
+def heavy_ruin(shape: float, premium: float, threshold: float, max_steps: int) -> Problem:
+    """Whole-numbered Pareto claims against a premium."""
+
+    def exact() -> float:
+        lowest = int(-premium * max_steps)
+        beyond = (1.0 + np.arange(int(threshold + premium) - lowest + 2)) ** -shape  # P(claim >= k)
+        values = np.zeros(int(threshold) - lowest)
+        at_once = beyond[int(threshold + premium) - np.arange(lowest, int(threshold))]
+        for _ in range(max_steps):
+            padded = np.concatenate([np.zeros(int(premium)), values, np.zeros(len(beyond))])
+            values = at_once + np.correlate(padded, -np.diff(beyond))[: len(values)]
+        return float(values[-lowest])
+
+    step = njit(lambda x, rng: x + math.floor(rng.pareto(shape)) - premium)
+    return Problem(step, 0.0, position, threshold, exact, None, max_steps)
+
+
+def competing_clocks(units: int, failure: float, common: float) -> Problem:
+    """The repairable system again, with an exponential draw for each thing that can happen."""
+
+    def step(down: int, rng: np.random.Generator) -> int:
+        repair, one = rng.exponential(), rng.exponential(1 / ((units - down) * failure))
+        if rng.exponential(1 / common) < min(repair, one):
+            return units
+        return down + 1 if one < repair else down - 1
+
+    return Problem(
+        njit(step), 1, position, units, all_down_first(units, failure, common).exact, at_zero
+    )
+
+
+def coins(units: int, failure: float, repair: float, needed: int) -> Problem:
+    """In each step every working unit may fail, and then one may be repaired."""
+
+    def step(down: int, rng: np.random.Generator) -> int:
+        failed = 0
+        for _ in range(units - down):
+            failed += rng.random() < failure
+        return down + failed - (rng.random() < repair)
+
+    def exact() -> float:
+        down, ends = np.arange(1, needed)[:, None], np.arange(1, units + 1)
+        law = stats.binom(units - down, failure)
+        moves = (1 - repair) * law.pmf(ends - down) + repair * law.pmf(ends - down + 1)
+        within, hits = moves[:, : needed - 1], moves[:, needed - 1 :].sum(axis=1)
+        return float(np.linalg.solve(np.eye(needed - 1) - within, hits)[0])
+
+    return Problem(njit(step), 1, position, needed, exact, at_zero)
+
+
+def drawn(seed: int) -> dict[str, Problem]:
+    """One chain of each family, with parameters that no constant was chosen on."""
+    rng = np.random.default_rng(seed)
+
+    def between(low: float, high: float) -> float:
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    def whole(low: int, high: int) -> int:
+        return int(rng.integers(low, high + 1))
+
+    memory = rng.uniform(0.2, 0.85)
+    problems = {
+        "repairable": all_down_first(whole(3, 7), between(1e-5, 1e-2), between(1e-11, 1e-6)),
+        "competing_clocks": competing_clocks(
+            whole(3, 6), between(1e-5, 1e-2), between(1e-11, 1e-6)
+        ),
+        "coins": coins(whole(6, 14), between(1e-5, 1e-3), rng.uniform(0.05, 0.5), whole(3, 5)),
+        "jumping_walk": jumping_walk(between(1e-10, 1e-6), 0.3, whole(18, 30)),
+        "pareto_ruin": heavy_ruin(rng.uniform(2.2, 3.5), 1, whole(200, 900), whole(20, 120)),
+        "ar1": passage(memory, rng.uniform(6.9, 7.6) / math.sqrt(1 - memory**2), whole(15, 80)),
+    }
+    return {f"{name}_{seed}": problem for name, problem in problems.items()}
 
 
 RARE_STEPS = {

@@ -11,6 +11,7 @@ from numba import njit
 from scipy import special, stats
 
 from rareevent.arrays import Floats
+from rareevent.markov.chain import Chain
 from rareevent.markov.rates.estimator import mean_hitting_time, stationary_probability
 from validation.problems.markov import Function, autoregression, double_well, first, position
 from validation.problems.markov_rare_steps import repair_rates, repairable, second_is_time
@@ -126,6 +127,35 @@ def underdamped_well(inverse_temperature: float, friction: float, time_step: flo
     return njit(step)
 
 
+def plain_time(step: Function, start: Any, threshold: float, paths: int) -> Rate:
+    """The truth is the mean of plain paths, with a relative error of about ``paths**-0.5``."""
+
+    def exact() -> float:
+        chain = Chain(step, start, first, threshold)
+        return float(chain.run(paths, 2**62, np.random.default_rng(0)).steps.mean())
+
+    return Rate(mean_hitting_time, (step, start, first, threshold), exact)
+
+
+def drawn(seed: int) -> dict[str, Rate]:
+    """One rate of each family, with parameters that no constant was chosen on."""
+    rng = np.random.default_rng(seed)
+    up, rarity = rng.uniform(0.15, 0.4), rng.uniform(7, 12, 2) * math.log(10)
+    tops = (rarity / math.log((1 - up) / up)).astype(int).tolist()
+    rates = {
+        "failure_time": time_to_failure(
+            int(rng.integers(3, 6)), 10 ** rng.uniform(-3.3, -2), 10 ** rng.uniform(-12, -7)
+        ),
+        "unavailability": unavailability(int(rng.integers(3, 5)), 10 ** rng.uniform(-3.3, -2)),
+        "ar1_time": ar1_time(rng.uniform(0.3, 0.95), rng.uniform(5, 7)),
+        "ar1_share": ar1_share(rng.uniform(0.3, 0.95), rng.uniform(5, 7)),
+        "queue_time": queue_time(up, tops[0]),
+        "queue_share": queue_share(up, tops[1]),
+        "well_time": well_time(rng.uniform(40, 85), rng.uniform(0.04, 0.1)),
+    }
+    return {f"{name}_{seed}": rate for name, rate in rates.items()}
+
+
 RATES = {
     "common_cause_time": time_to_failure(4, 1e-3, 1e-6),
     "failure_time": time_to_failure(4, 1e-3, 0.0),
@@ -137,4 +167,5 @@ RATES = {
     "queue_share": queue_share(0.35, 44),
     "well_time": well_time(60, 0.05),
     "oscillator_share": oscillator_share(1.6, -0.9, 5.5),
+    "underdamped_time": plain_time(underdamped_well(24, 0.5, 0.15), (-1.0, 0.0), 0.9, 20_000),
 }

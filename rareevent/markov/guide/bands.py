@@ -20,7 +20,7 @@ class Bands(NamedTuple):
 
     @classmethod
     def spanning(
-        cls, values: Floats, count: int, scale: Callable[[Floats], Floats] = np.asarray
+        cls, values: Floats, count: int, scale: Callable[..., Floats] = np.asarray
     ) -> Self:
         """About ``count`` bands, none empty; or one for each value, if there are few.
 

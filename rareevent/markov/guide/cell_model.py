@@ -27,13 +27,13 @@ class Solution(NamedTuple):
 class Timing(NamedTuple):
     """Equal periods of a path's life, in steps or on its clock."""
 
-    count: int
+    size: int
     length: float
     clock_start: float | None = None
 
     def periods(self, steps: Any, times: Any) -> Any:
         elapsed = steps if self.clock_start is None else times - self.clock_start
-        return np.clip(elapsed / self.length, 0, self.count - 1).astype(np.int64)
+        return np.clip(elapsed / self.length, 0, self.size - 1).astype(np.int64)
 
 
 class CellModel:

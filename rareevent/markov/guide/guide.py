@@ -67,7 +67,7 @@ class Guide:
         Paths keep step with each other, but each has its own clock.
         """
         if self.timing.clock_start is None:
-            period = min(int(elapsed / self.timing.length), self.timing.count - 1)
+            period = min(int(elapsed / self.timing.length), self.timing.size - 1)
             return self.table[period], self.bins[period], cells
         slots = self.timing.periods(elapsed, times) * self.cells + cells
         return self.table.reshape(-1, 3), self.bins[0], slots

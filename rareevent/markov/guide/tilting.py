@@ -20,7 +20,9 @@ NEIGHBOURS = (0.1, 0.35, 1.0, 0.35, 0.1)  # the least extras of nearby strata, a
 BOOST = 1.5  # of a stratum's intensity, for each further unit of that ratio
 MOST_EXTRAS = 3.0
 LEAST_GAIN = 1.2  # in the standard error, for which the final run pays the tilts' cost
-MOST_SLICE_EDGES = 400
+MOST_SLICES = 400  # distinct ones, that a table has room for
+THIN = 1e-4  # a slice that the ensemble may never meet by chance
+LEAST_SLICE_SHARE = 0.005
 COARSE_BANDS = 8
 
 
@@ -67,8 +69,10 @@ class TiltSearch(NamedTuple):
         ordinary, leaps = np.minimum(spreads, 1.0), flows * (ratios > LEAP_RATIO)
         untilted = shares @ np.sqrt(ordinary**2 + (leaps**2 / chances).sum(axis=1))
         pays = bool(untilted > LEAST_GAIN * (shares @ (ordinary + leaps.sum(axis=1))))
+        slice_share = stride * float(shares @ _slice_flows(model, self.found, values[0]))
+        pays |= slice_share > LEAST_SLICE_SHARE
         if self.only_if_it_pays and not pays:
-            return Tilting(None, False, 0.0)
+            return Tilting(None, False, slice_share)
 
         extras = np.minimum(BOOST * chances * np.maximum(ratios - LEAST_RATIO, 0), 1.0) * pays
         # Few moves were seen in each stratum, and the part of one that leaps is easily missed.
@@ -81,14 +85,23 @@ class TiltSearch(NamedTuple):
             np.add.at(in_slices, cells, strata.over_slices(found.slices))
             in_slices /= np.maximum(in_slices.sum(axis=1, keepdims=True), 1e-300)
         extras += self.broad_extras * (strata.over_shells() + in_slices / 2)
-        is_thin = (in_slices.sum(axis=0) > 0) & (strata.widths < 1e-4)
-        return Tilting(Tilt.of(strata, extras), pays, float(shares @ flows @ is_thin))
+        return Tilting(Tilt.of(strata, extras), pays, slice_share)
 
 
 def _fitting(slices: Slices) -> np.ndarray:
-    """The first slices, up to as many distinct ones as a table has room for."""
+    """The first slices, up to as many as there is room for."""
     _, firsts, kinds = np.unique(slices.lows, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[kinds] < MOST_SLICE_EDGES // 2
+    return np.argsort(np.argsort(firsts))[kinds] < MOST_SLICES
+
+
+def _slice_flows(model: CellModel, found: FoundSlices, values: Floats) -> Floats:
+    """The share of each cell's value that a step sends through a thin slice, where it has one."""
+    cells = model.partition.locate(found.slice_features, found.slice_scores)
+    ends = values[model.partition.locate(found.slice_ends, found.slice_end_scores)]
+    ends = np.where(np.isinf(found.slice_end_scores), found.slice_end_scores > 0, ends)
+    widths = found.slice_highs - found.slice_lows
+    flows = np.bincount(cells, widths * (widths < THIN) * ends / values[cells], model.cells)
+    return flows / np.maximum(np.bincount(cells, minlength=model.cells), 1)
 
 
 def _value_ratios(model: CellModel, timing: Timing, strata: Strata, values: Floats) -> Floats:
@@ -98,6 +111,7 @@ def _value_ratios(model: CellModel, timing: Timing, strata: Strata, values: Floa
     padded = np.column_stack([values, np.ones(len(values)), np.zeros(len(values))])  # hit, lost
     before = padded[timing.periods(moves.ages, moves.origin_times), origins]
     after = padded[timing.periods(moves.ages + moves.steps, moves.times), ends]
+    after = after * moves.further_factors
     places, count = strata.locate(moves.tilted_draws, moves.tilted_uniforms), len(strata.lows)
     bands = model.partition.cell_bands[-1]
     squares = np.zeros((model.cells, count))

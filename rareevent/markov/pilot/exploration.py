@@ -71,9 +71,10 @@ def explore(simulator: Simulator, starts: Places, width: int, budget: int, tilts
         seen.append(moves.thinned(chances, rng))
         is_plausible = is_record | (moves.tilted_draws < 0)
         visited.append(ends.take(going & is_plausible & (rng.random(moves.size) < chances)))
-        if HIT in moves.outcomes:
+        rising, is_hit = np.flatnonzero(is_record & going), moves.outcomes == HIT
+        # A tilted draw may leap over states that matter, so it ends only an ascent that is over.
+        if (is_hit & ((moves.tilted_draws < 0) | (len(rising) == 0))).any():
             break
-        rising = np.flatnonzero(is_record & going)
         if len(rising):
             ranked = rising[np.argsort(-moves.scores[rising], kind="stable")]
             best_of_each = np.sort(np.unique(roots[ranked], return_index=True)[1])

@@ -71,10 +71,10 @@ class Simulator:
                 Places.of(problem.chain, stopped, places.ages),
                 np.full(places.size, np.nan),
             )
-            moves = Transitions(
+            moves = Transitions._make([
                 *places[1:], ends.features, *stopped[1:4], ends.times, *children.tilt_columns(),
                 np.ones(places.size), unknown, unknown,
-            )  # fmt: skip
+            ])  # fmt: skip
             going = (stopped.outcomes == CEMETERY) & (ends.ages + stride <= problem.limit)
             parts.append(Burst(moves, ends, going, roots))
             if tilt is not None:

@@ -7,7 +7,9 @@ import numpy as np
 
 from rareevent.arrays import Floats, Ints
 from rareevent.markov.chain import MOST_TAPED_DRAWS
+from rareevent.markov.guide.tilting import MOST_SLICES
 from rareevent.markov.pilot.places import Places, Simulator
+from rareevent.markov.steppers.loop import CEMETERY, HIT, Stopped
 from rareevent.markov.transitions import FoundSlices, joined, signatures
 
 _GRID = np.array([0.03, 0.21, 0.22, 0.5, 0.51, 0.78, 0.79, 0.97])
@@ -16,7 +18,6 @@ _FINEST = 1e-14
 _MOST_DRAWS, _MOST_EDGES = 8, 40  # that are searched, in a step and in a draw
 _WIDEST = 0.01
 _TAIL_SHARE = 0.1  # a slice that is this much of the tail beyond it needs no tilt of its own
-_MOST_SLICES = 2_000
 
 
 def find_slices(simulator: Simulator, places: Places, budget: int) -> tuple[FoundSlices, bool]:
@@ -27,16 +28,16 @@ def find_slices(simulator: Simulator, places: Places, budget: int) -> tuple[Foun
     end = simulator.work + budget
     parts = [FoundSlices.none(places.features.shape[1])]
     first, count, known, is_open = 0, budget // 2_000 + 1, 0, False
-    while first < places.size and count > 0 and sum(len(part[1]) for part in parts) < _MOST_SLICES:
+    while first < places.size and count > 0 and known <= MOST_SLICES:
         before, count = simulator.work, min(count, places.size - first)
         parts.append(_bisect(simulator, places.take(slice(first, first + count)), end))
-        distinct = len(np.unique(joined(parts).slice_lows))
-        if simulator.work < end:
-            is_open, known = distinct - known > 0.2 * count, distinct
-        first += count
+        fresh = len(np.unique(joined(parts).slice_lows)) - known
+        is_cut_short = end - simulator.work < 0.05 * budget
+        is_open = fresh > 0.2 * count or (is_open and is_cut_short)
+        first, known = first + count, known + fresh
         each = (simulator.work - before) / count + 1
-        count = int(min(8 * count, 0.8 * (end - simulator.work) / each))
-    return joined(parts), is_open and first < places.size
+        count = int(min(8 * count, 0.7 * (end - simulator.work) / each))
+    return joined(parts), (is_open and first < places.size) or known > MOST_SLICES
 
 
 def _bisect(simulator: Simulator, places: Places, end: int) -> FoundSlices:
@@ -47,15 +48,17 @@ def _bisect(simulator: Simulator, places: Places, end: int) -> FoundSlices:
         np.arange(places.size * min(width, _MOST_DRAWS)), min(width, _MOST_DRAWS)
     )
 
-    def outcomes(lines: Ints, uniforms: Floats) -> Floats:
-        if simulator.work + len(lines) > end or not len(lines):
-            return np.full(len(lines), np.nan)
+    def step(lines: Ints, uniforms: Floats) -> Stopped:
         simulator.work += len(lines)
         tape = held[line_places[lines]]
         tape[np.arange(len(lines)), line_draws[lines]] = uniforms
-        stopped = chain.advance(
-            places.states, 1, simulator.rng, parents=line_places[lines], tape=tape
-        ).stopped
+        parents = line_places[lines]
+        return chain.advance(places.states, 1, simulator.rng, parents=parents, tape=tape).stopped
+
+    def outcomes(lines: Ints, uniforms: Floats) -> Floats:
+        if simulator.work + 2 * len(lines) > end or not len(lines):
+            return np.full(len(lines), np.nan)
+        stopped = step(lines, uniforms)
         numbers = np.column_stack([chain.numbers(stopped.states), stopped.scores, stopped.outcomes])
         return signatures(np.nan_to_num(numbers, posinf=0.5, neginf=-0.5))
 
@@ -92,6 +95,11 @@ def _bisect(simulator: Simulator, places: Places, end: int) -> FoundSlices:
     owners, lows, highs = owners[order].astype(np.int64), lows[order][:-1], highs[order][1:]
     widest = np.minimum(_TAIL_SHARE * np.minimum(lows, 1 - highs), _WIDEST)
     thin = (owners[1:] == owners[:-1]) & (highs - lows < widest)
-    lines = owners[1:][thin]
-    at = places.take(line_places[lines])
-    return FoundSlices(at.features, at.scores, line_draws[lines], lows[thin], highs[thin])
+    lines, lows, highs = owners[1:][thin], lows[thin], highs[thin]
+    if not len(lines):
+        return FoundSlices.none(chain.dimension)
+    at, reached = places.take(line_places[lines]), step(lines, (lows + highs) / 2)
+    is_hit = reached.outcomes == HIT
+    scores = np.select([is_hit, reached.outcomes != CEMETERY], [np.inf, -np.inf], reached.scores)
+    features = chain.features(reached.states)
+    return FoundSlices(at.features, at.scores, features, scores, line_draws[lines], lows, highs)

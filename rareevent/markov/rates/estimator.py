@@ -166,9 +166,9 @@ def _solve(
         )
         readings = [each.unreliable(Status.UNCONVERGED_CHAINS, message) for each in readings]
     work, pilot_work = sum(map(work_of, outputs)), work_of(plain) + pilot.work
+    last = replace(_last(readings, is_stationary), work=work + pilot_work, work_unit="transitions")
     estimate = RateEstimate(
-        **_last(readings, is_stationary).estimate_fields()
-        | {"work": work + pilot_work, "work_unit": "transitions"},
+        **last.estimate_fields(),
         curve=_curve(levels, readings),
         burn_in=burnt,
         pilot_work=pilot_work,

@@ -1,6 +1,7 @@
 """From the replicates' totals to a rate at each level, and whether it has stopped changing."""
 
 import math
+from dataclasses import replace
 
 from scipy import stats
 
@@ -36,9 +37,9 @@ def read(totals: Totals, level: int, is_stationary: bool) -> Estimate:
     )
     if estimate.value == 0:  # the start has passed this level
         return estimate
-    least_error = _LEAST_ERROR * estimate.value
-    if estimate.scaled_error < least_error:
-        estimate = Estimate(**estimate.estimate_fields() | {"scaled_error": least_error})
+    estimate = replace(
+        estimate, scaled_error=max(estimate.scaled_error, _LEAST_ERROR * estimate.value)
+    )
     if doubt := replicate_doubt(carriers, _MORE):
         return estimate.unreliable(*doubt)
     if (

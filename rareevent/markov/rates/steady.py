@@ -10,7 +10,7 @@ from rareevent.markov.branching import support
 from rareevent.markov.ensemble import Allowance, Ensemble
 from rareevent.markov.guide.guide import EFFORT, SMALLEST, VALUE, Guide
 from rareevent.markov.problem import HittingProblem
-from rareevent.markov.steppers.loop import PEAK, SPOT_SCORE, SPOT_TIME, TIME, Stopped
+from rareevent.markov.steppers.loop import CEMETERY, PEAK, SPOT_SCORE, SPOT_TIME, TIME, Stopped
 from rareevent.markov.transitions import Arrays
 
 PARTS = 8  # equal parts of the run, each with its own totals
@@ -73,7 +73,8 @@ class _Steady(Ensemble):
                 self.totals.times[:, part], self.totals.passages[:, part], self.totals.survivors,
             )  # fmt: skip
             self._classes, self._marks = classes, stopped.marks
-        return np.bincount(slots, self.weights * (stopped.outcomes == 0), size)
+        going = self.weights * (stopped.outcomes == CEMETERY)
+        return np.asarray(np.bincount(slots, going, size), np.float64)
 
     def _allowance(self, slot_weights: Floats, table: Floats, bins: Ints) -> Allowance:
         guide, steps_left = self.guide, self.limit - self.elapsed
@@ -83,7 +84,7 @@ class _Steady(Ensemble):
         table[is_bulk, VALUE] = BULK * guide.usual_value
         spendable = max(self.budget - self.work - self.replicates * steps_left, 0)
         width = spendable / min(steps_left, self._spending_steps)
-        cost = slot_weights @ (table[:, EFFORT] * self._children)
+        cost = float(slot_weights @ (table[:, EFFORT] * self._children))
         self._worth = 0.0
         scale = min(width / (cost + SMALLEST), 1 / SMALLEST)
         return Allowance(scale, 0.0, min(guide.stride, steps_left), spendable)

@@ -32,8 +32,8 @@ class CompiledStepper:
             return None
         if not all(is_jitted(each) or inspect.isfunction(each) for each in present):
             return None
-        functions = Functions(
-            *(each if is_jitted(each) else each and numba.njit(each) for each in given)
+        functions = Functions._make(
+            each if each is None or is_jitted(each) else numba.njit(each) for each in given
         )
         like = np.array(example, order="C") if isinstance(example, list | np.ndarray) else example
         # An array of integers would cut off whatever fraction the step writes into it.

@@ -16,7 +16,7 @@ from rareevent.arrays import Floats
 
 _DEEPEST, _MOST_PARTS = 4, 64
 _NUMBERS = (Real, np.bool_)
-_COLLECTIONS = (list, tuple, deque, set, frozenset, Mapping, np.ndarray)
+_COLLECTIONS: Any = (list, tuple, deque, set, frozenset, Mapping, np.ndarray)
 
 
 class _Field(NamedTuple):
