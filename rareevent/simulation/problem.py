@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.simulation.entities import EntityFamily
 from rareevent.simulation.layout import MOST_COLUMNS, Layout
 from rareevent.simulation.moves import StreamMoves
 from rareevent.simulation.permutations import SubsetFamily
@@ -45,7 +46,8 @@ class SimulationProblem(NormalProblem):
         super().__init__(layout.dimension, runner.program.threshold, budget)
         self.calls = runner.runs
         if max(layout.lengths, default=0) >= _SHARED_LENGTH:
-            self.families = StreamFamily(self.runs), WindowFamily(self.runs), SubsetFamily(layout)
+            kinds = StreamFamily, WindowFamily, EntityFamily
+            self.families = [*(each(self.runs) for each in kinds), SubsetFamily(layout)]
         self.used_replay = False
         self._moves: dict[float, StreamMoves] = {}
         self._last_failure = ""

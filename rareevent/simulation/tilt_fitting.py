@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Bools, Floats, Ints
 from rareevent.compiled import cached_njit
 from rareevent.simulation.tilts import (
     CENTRES,
@@ -45,11 +46,13 @@ class Hits:
     def mean_length(self) -> float:
         return max(float(np.average(np.diff(self.runs.edges), weights=self.weights)), 1.0)
 
-    def counts(self) -> Floats:
-        """The weighted draws: (streams, cells)."""
+    def counts(self, chosen: Bools | bool = True) -> Floats:
+        """The weighted draws, or the chosen ones: (streams, cells)."""
         runs, streams = self.runs, self.shape[0]
         cells = runs.places.astype(np.int64) * len(MASSES) + runs.cells
-        counts = np.bincount(cells, self.weights.repeat(np.diff(runs.edges)), streams * len(MASSES))
+        counts = np.bincount(
+            cells, chosen * self.weights.repeat(np.diff(runs.edges)), streams * len(MASSES)
+        )
         return counts.astype(np.float64).reshape(streams, len(MASSES))
 
     def weighted(self, weights: Floats) -> "Hits":
@@ -104,13 +107,14 @@ class StreamFamily:
         cloud, leads = evidence.cloud, evidence.findings.leads
         if cloud is None and not len(leads):
             return []
-        hits = Hits.of(self._runs, cloud or Cloud.from_chains(leads))
+        hits = Hits.of(self._runs, cloud or Cloud.tempered(leads, np.zeros(len(leads))))
         self._fitted = fitted = fit_tilts(hits, self._fitted)
         tilts = [StreamTilt(self._runs, each) for each in fitted.tilts]
+        jump = StreamTilt(self._runs, _any_jump(hits, evidence.log_probability))
         return [
             Mixture([Layer(each, strength) for each in tilts], fitted.shares + 0.02)
             for strength in (1.0, _WEAKER)
-        ]
+        ] + [Mixture([Layer(jump)], [1.0])]
 
 
 def thinned(cloud: Cloud, most: int) -> Cloud:
@@ -146,22 +150,36 @@ def fit_tilts(hits: Hits, earlier: Fitted | None) -> Fitted:
 def _best_tilt(hits: Hits, rounds: int = 4) -> Fitted:
     """From bursts of several durations, between the whole run and a single draw."""
     length = hits.mean_length
-    durations = np.geomspace(length, 1, 2 + (length > 12) + (length > 100))
-    tilts = [_burst(hits, each).refined(hits, rounds, only_bursts=True) for each in durations]
+    durations = np.geomspace(length, 1, 2 + int(math.log(length, 4)))
+    whole, *bursts = (_burst(hits, each).refined(hits, 1, only_bursts=True) for each in durations)
+    starts = [whole, *sorted(bursts, key=lambda each: -each.merit(hits))[:2]]
+    tilts = [each.refined(hits, rounds - 1, only_bursts=True) for each in starts]
     return max(tilts, key=lambda each: each.merit(hits)).refined(hits, rounds)
 
 
 def _burst(hits: Hits, duration: float) -> Fitted:
-    """A tilt that puts all that is unusual about the hits' draws into so many of them."""
-    longest, length = hits.shape[1], hits.mean_length
-    # A short burst barely shows among all the draws, so here a weaker sign of it will do.
-    pooled, _ = fit_laws(min(length / duration, 4) * hits.counts())
-    ratios = np.ones((PHASES, *pooled.shape))
-    ratios[1] = normalised(np.maximum(1 + (pooled - 1) * length / duration, 0.2))
+    """A tilt fitted to the most unusual stretch of so many draws in each hit."""
+    (streams, longest), length, runs = hits.shape, hits.mean_length, hits.runs
+    is_inside = _unusual_stretches(
+        runs.places, CENTRES[runs.cells], runs.edges, round(duration), streams
+    )
+    ratios = np.ones((PHASES, streams, len(MASSES)))
+    ratios[1], _ = fit_laws(hits.counts(is_inside))
     hazards = np.minimum([[1.5 / length], [1 / duration]], 0.9).repeat(longest, axis=1)
     if duration > 0.9 * length:
         hazards[0, 0], hazards[1] = 0.9, hazards[1] / 2
     return Fitted([Phases(ratios, hazards)], np.ones(1), np.zeros(1))
+
+
+def _any_jump(hits: Hits, log_probability: float) -> Phases:
+    """One draw of any stream lies far out: a way to the event that no score need lead to."""
+    streams, longest = hits.shape
+    reach = math.sqrt(2 * (math.log(hits.mean_length) - log_probability))
+    ratios = np.ones((PHASES, streams, len(MASSES)))
+    is_far = np.abs(CENTRES).clip(0.6 * reach, reach + 1) == np.abs(CENTRES)
+    ratios[1] = normalised(is_far / MASSES + 1e-3)
+    hazards = np.array([[min(1.5 / hits.mean_length, 0.5)], [0.99]])
+    return Phases(ratios, hazards.repeat(longest, axis=1))
 
 
 def _refitted(phases: Phases, hits: Hits, only_bursts: bool) -> tuple[Phases, float]:
@@ -235,3 +253,27 @@ def _fit_steps(counts: Floats, expected: Floats) -> tuple[Floats, float, int]:
             for cell in range(start, end):
                 rates[cell] = rate
     return rates, total_gain, cuts
+
+
+@cached_njit()
+def _unusual_stretches(
+    places: NDArray[np.uint8], scores: Floats, edges: Ints, duration: int, streams: int
+) -> Bools:
+    """In each run, the stretch of draws over which the streams' means are furthest from 0."""
+    is_inside = np.zeros(len(places), np.bool_)
+    for run in range(len(edges) - 1):
+        sums, counts = np.zeros(streams), np.zeros(streams)
+        first, square, best, best_end = edges[run], 0.0, -1.0, edges[run + 1]
+        for draw in range(first, edges[run + 1]):
+            for moved, sign in ((draw, 1), (draw - duration, -1)):
+                if moved >= first:
+                    place = places[moved]
+                    square -= sums[place] ** 2 / max(counts[place], 1)
+                    sums[place] += sign * scores[moved]
+                    counts[place] += sign
+                    square += sums[place] ** 2 / max(counts[place], 1)
+            if draw - first >= duration - 1 and square > best:
+                best, best_end = square, draw + 1
+        for draw in range(max(best_end - duration, first), best_end):
+            is_inside[draw] = True
+    return is_inside

@@ -38,8 +38,7 @@ class Cells:
     @classmethod
     def of(cls, runs: TracedRuns, points: Floats) -> "Cells":
         draws = Draws.of(runs.layout, runs.traces(points))
-        cells = np.floor(draws.scores(points) * _CELLS_A_UNIT) + (_REACH * _CELLS_A_UNIT + 1)
-        return cls(draws.places, np.clip(cells, 0, len(MASSES) - 1).astype(np.int16), draws.edges)
+        return cls(draws.places, cells_of(draws.scores(points)), draws.edges)
 
 
 @dataclass(frozen=True)
@@ -59,14 +58,6 @@ class Phases:
         counts, changes = map(np.zeros, shapes)
         arrays = runs.places, runs.cells, runs.edges, self.ratios, self.hazards
         return _forward_backward(*arrays, weights, counts, changes), counts, changes
-
-    def weakened(self, strength: float) -> "Phases":
-        """With about that share of the divergence from the normal law."""
-        ratios = self.ratios ** math.sqrt(strength)
-        divergences = special.xlogy(self.ratios, self.ratios) @ MASSES
-        for phase, place in np.argwhere(divergences > _FAR_TILT):
-            ratios[phase, place] = _drawn_in(self.ratios[phase, place], math.sqrt(strength))
-        return Phases(normalised(ratios), self.hazards)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,19 +82,35 @@ class StreamTilt:
         layers = normal_points(count, self.dimension, rng)[:, None].repeat(PHASES + 1, axis=1)
         for phase, place in np.argwhere(np.ptp(phases.ratios, axis=2) > 0):
             shape = count, layout.lengths[place]
-            layers[:, phase, layout.columns(place)] = _draw(phases.ratios[phase, place], shape, rng)
+            layers[:, phase, layout.columns(place)] = draw_scores(
+                phases.ratios[phase, place], shape, rng
+            )
         return self.runs.make_in_layers(layers, _change_times(phases.hazards, count, rng))
 
     def _at(self, strength: float) -> Phases:
         if strength not in self._weakened:
-            self._weakened[strength] = (
-                self.phases.weakened(strength) if strength < 1 else self.phases
-            )
+            ratios = weakened(self.phases.ratios, strength)
+            self._weakened[strength] = Phases(ratios, self.phases.hazards)
         return self._weakened[strength]
 
 
 def normalised(ratios: Floats) -> Floats:
     return ratios / (ratios @ MASSES)[..., None]
+
+
+def cells_of(scores: Floats) -> NDArray[np.int16]:
+    cells = np.floor(scores * _CELLS_A_UNIT) + (_REACH * _CELLS_A_UNIT + 1)
+    return np.clip(cells, 0, len(MASSES) - 1).astype(np.int16)
+
+
+def weakened(ratios: Floats, strength: float) -> Floats:
+    """Laws with about that share of the divergence from the normal one."""
+    if strength == 1:
+        return ratios
+    weaker = ratios ** math.sqrt(strength)
+    for index in map(tuple, np.argwhere(special.xlogy(ratios, ratios) @ MASSES > _FAR_TILT)):
+        weaker[index] = _drawn_in(ratios[index], math.sqrt(strength))
+    return normalised(weaker)
 
 
 def _drawn_in(ratios: Floats, share: float) -> Floats:
@@ -119,7 +126,7 @@ def _drawn_in(ratios: Floats, share: float) -> Floats:
     return np.maximum(masses / MASSES, 1e-3)
 
 
-def _draw(ratios: Floats, shape: tuple[int, int], rng: np.random.Generator) -> Floats:
+def draw_scores(ratios: Floats, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
     count = math.prod(shape)
     cells = rng.permutation(np.arange(len(MASSES)).repeat(rng.multinomial(count, ratios * MASSES)))
     tails = _TAILS[cells] + (1 - rng.random(count)) * MASSES[cells]

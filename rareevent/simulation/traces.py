@@ -81,6 +81,15 @@ class TracedRuns:
         self.repeated += found.count(None)
         return self._completed(found, points, np.ones(len(points), bool))
 
+    def usual_columns(self, points: Floats) -> list[slice]:
+        """Of each stream but the permutations, the columns that nearly all these runs steer."""
+        traces, columns = self.traces(points), []
+        for place, start in enumerate(self.layout.edges[:-1].tolist()):
+            counts = [trace.order.count(place, 0, trace.steered) for trace in traces]
+            if place not in self.layout.permutations:
+                columns.append(slice(start, start + int(np.quantile(counts, 0.1))))
+        return columns
+
     def _completed(self, found: list[Trace | None], points: Floats, remote: Bools) -> list[Trace]:
         rows = [row for row, trace in enumerate(found) if trace is None]
         made = iter(self.make(points[rows], remote[rows]) if rows else ())

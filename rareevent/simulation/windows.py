@@ -74,17 +74,9 @@ class WindowFamily:
     def __call__(self, evidence: Evidence) -> list[Mixture]:
         if evidence.cloud is None:
             return []
-        cloud, layout = thinned(evidence.cloud, _MOST_HITS), self._runs.layout
-        places = [each for each in range(len(layout.streams)) if each not in layout.permutations]
-        traces = self._runs.traces(cloud.points)
-        counts = {p: [t.order.count(p, 0, t.steered) for t in traces] for p in places}
-        lengths = {place: int(np.quantile(counts[place], 0.1)) for place in places}
-        fits = [
-            _fit(cloud, slice(start, start + lengths[place]))
-            for place in sorted(places, key=lambda each: -lengths[each])[:_MOST_STREAMS]
-            if lengths[place] >= _LEAST_DRAWS
-            for start in [int(layout.edges[place])]
-        ]
+        cloud = thinned(evidence.cloud, _MOST_HITS)
+        used = sorted(self._runs.usual_columns(cloud.points), key=lambda own: own.start - own.stop)
+        fits = [_fit(cloud, x) for x in used[:_MOST_STREAMS] if x.stop - x.start >= _LEAST_DRAWS]
         gain, tilt = max(fits, key=lambda each: each[0], default=(0.0, None))
         if tilt is None or gain < -_LEAST_SHARE * evidence.log_probability:
             return []

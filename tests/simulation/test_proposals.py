@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rareevent.simulation.entities import EntityTilt
 from rareevent.simulation.moves import StreamMoves
 from rareevent.simulation.permutations import SubsetTilt
 from rareevent.simulation.tilt_fitting import fit_laws
 from rareevent.simulation.tilts import CENTRES, MASSES, Cells, Phases, StreamTilt, normalised
+from rareevent.simulation.windows import WindowTilt
 
 
 def walk(rng):
@@ -93,6 +95,24 @@ def test_subsets_come_as_often_as_their_weights_say(inverse):
     assert stats.chisquare(counts, 20_000 * chances).pvalue > 1e-4 > stats.chisquare(counts).pvalue
 
 
+@pytest.mark.parametrize(
+    "tilt",
+    [
+        WindowTilt(7, slice(1, 7), 4, 1, -2.0),
+        WindowTilt(7, slice(0, 6), 5, 8, 1.5),
+        EntityTilt(7, 2, [slice(0, 4), slice(4, 6)], normalised(np.exp([[0.7], [-0.5]] * CENTRES))),
+    ],
+)
+def test_draws_have_the_density_that_their_weights_say(tilt):
+    """For any g, the mean of g under q is that of g q / f under f. Here g is log(q / f)."""
+    rng, strength = np.random.default_rng(0), np.array([0.8])
+    plain = tilt.log_ratios(rng.standard_normal((40_000, 7)), strength)[:, 0]
+    tilted = tilt.log_ratios(tilt.draw(np.empty((40_000, 1)), 0.8, rng), strength)[:, 0]
+    assert abs(np.exp(plain).mean() - 1) < 4 * stats.sem(np.exp(plain))
+    gaps = tilted - plain * np.exp(plain)
+    assert abs(gaps.mean()) < 4 * stats.sem(gaps) < abs(np.mean(tilted - plain))
+
+
 def dealt(rng):
     return rng.permutation(8)[:3].sum()
 
@@ -117,3 +137,24 @@ def test_moves_keep_the_law_above_their_level(pose, simulate, level):
     changes = np.column_stack([scores - first_scores, points - starts, points**2 - starts**2])
     changes = changes[:, changes.any(axis=0)]
     assert (np.abs(changes.mean(axis=0)) < 4.2 * stats.sem(changes, axis=0)).all()
+
+
+def test_cutting_runs_at_a_count_of_draws_keeps_their_law(pose):
+    """The length is geometric, so it stays so above the level; a false alarm is under 1e-4."""
+
+    def tries(rng):
+        return sum(1 for _ in itertools.takewhile(lambda _: rng.random() < 0.75, itertools.count()))
+
+    problem, rng = pose(tries, 20), np.random.default_rng(0)
+    points = rng.standard_normal((6_000, problem.dimension))
+    points = points[(scores := problem.scores(points)) >= 4]
+    scores = first_scores = scores[scores >= 4]
+    moves = StreamMoves.fit(problem.layout, problem.runs.traces(points), 4, is_repeatable=True)
+    assert moves.replay_share > 0
+    for _ in range(8):
+        proposals = points.copy()
+        moves.propose(points, problem.runs.known(points), proposals, rng)
+        taken = (reached := problem.scores(proposals)) >= 4
+        points[taken], scores = proposals[taken], np.where(taken, reached, scores)
+    assert np.corrcoef(scores, first_scores)[0, 1] < 0.5
+    assert abs(scores.mean() - 7) < 4 * stats.sem(scores)

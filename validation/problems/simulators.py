@@ -253,6 +253,76 @@ def _defaults_tail(loans: int, correlation: float, level: int) -> float:
     return float(stats.binom.sf(level - 1, loans, risks) @ stats.norm.pdf(economy) * 0.005)
 
 
+def epidemic(rng: Generator, people: int, reproduction: float) -> int:
+    """An SIR model, event by event. The chance of an infection falls as it spreads."""
+    susceptible, infectious = people - 1, 1
+    while infectious:
+        pressure = reproduction * susceptible / people
+        if rng.uniform(0, 1 + pressure) < pressure:
+            susceptible, infectious = susceptible - 1, infectious + 1
+        else:
+            infectious -= 1
+    return people - susceptible
+
+
+def _epidemic_tail(people: int, reproduction: float, level: int) -> float:
+    chances = np.eye(1, level + 1, 1)[0]  # by the number infectious, just after an infection
+    for cases in range(1, level):
+        recovers = 1 / (1 + reproduction * (people - cases) / people)
+        for infectious in range(cases - 1, 0, -1):
+            chances[infectious] += recovers * chances[infectious + 1]
+        chances = np.r_[0, 0, (1 - recovers) * chances[1:-1]]
+    return float(chances.sum())
+
+
+def shocks(rng: Generator, days: int, disaster: float) -> int:
+    """The most faults outstanding. A disaster, which nothing foretells, causes a hundred."""
+    faults = most = 0
+    for new, is_disaster in zip(rng.random(days) < 0.3, rng.random(days) < disaster, strict=True):
+        faults = 100 if is_disaster else max(faults + (1 if new else -1), 0)
+        most = max(most, faults)
+    return most
+
+
+def _shocks_tail(days: int, disaster: float, level: int) -> float:
+    moves = np.diag([0.3] * (level - 1), 1) + np.diag([0.7] * (level - 1), -1)
+    moves[0, 0] = 0.7
+    return float(1 - np.linalg.matrix_power((1 - disaster) * moves, days)[0].sum())
+
+
+def worst_site(rng: Generator, sites: int, weeks: int) -> int:
+    """The most faults at one site, drawn week by week for all sites together."""
+    return int(rng.poisson(0.5, size=(weeks, sites)).sum(axis=0).max())
+
+
+def _site_tail(sites: int, weeks: int, level: int) -> float:
+    return float(-np.expm1(sites * stats.poisson.logcdf(level - 1, 0.5 * weeks)))
+
+
+def unlike_risks(rng: Generator, risks: int) -> float:
+    """Each risk has its own size, and strikes a random number of times."""
+    strikes = [rng.normal(0, 1 / (1 + risk), rng.poisson(2)) for risk in range(risks)]
+    return sum(each.sum() for each in strikes)
+
+
+def _unlike_risks_tail(risks: int, level: float) -> float:
+    """By inverting the moment generating function along a line through its saddle point."""
+    sizes = 1 / (1 + np.arange(risks))
+
+    def exponents(points: Any) -> Any:
+        return 2 * np.expm1(np.outer(points, sizes) ** 2 / 2).sum(axis=1) - points * level
+
+    tilts = np.linspace(0.1, 3, 300)
+    points = tilts[exponents(tilts).argmin()] + 1j * np.arange(0.001, 200, 0.002)
+    return float((np.exp(exponents(points)) / points).real.sum() * 0.002 / math.pi)
+
+
+def long_walk(rng: Generator, steps: int) -> int:
+    """The greatest rise of a falling walk, at any time."""
+    heights = np.append(0, np.cumsum(np.where(rng.random(steps) < 0.3, 1, -1)))
+    return int((heights - np.minimum.accumulate(heights)).max())
+
+
 def _posed(
     simulate: Callable[..., Any],
     tail: Callable[..., float],
@@ -291,6 +361,11 @@ def simulators() -> list[Simulator]:
             _repairs_probability(4, 1e-3, 1e-6),
         ),
         Simulator("project", project, 32, _project_tail(32)),
+        _posed(epidemic, _epidemic_tail, 70, people=100, reproduction=0.7),
+        _posed(shocks, _shocks_tail, 20, days=100, disaster=1e-8),
+        _posed(worst_site, _site_tail, 31, sites=8, weeks=20),
+        _posed(unlike_risks, _unlike_risks_tail, 13, risks=12),
+        Simulator("long_walk", partial(long_walk, steps=3_000), 24, _shocks_tail(3_000, 0, 24)),
         _autoregression(80, 0.9, 5.2),
         _posed(defaults, _defaults_tail, 45, loans=100, correlation=0.2),
     ]
