@@ -2,11 +2,18 @@
 
 import click
 
-from rareevent.cli import chains, demo, language, problems, saved
+from rareevent.cli import chains, demo, language, problems, saved, simulation
 
 
 @click.group(
-    commands=[*problems.COMMANDS, *chains.COMMANDS, *language.COMMANDS, *saved.COMMANDS, demo.demo],
+    commands=[
+        *problems.COMMANDS,
+        *simulation.COMMANDS,
+        *chains.COMMANDS,
+        *language.COMMANDS,
+        *saved.COMMANDS,
+        demo.demo,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Exit code: 0 for a reliable result, 3 for an unreliable one, 1 for an error, "
     "2 for wrong usage, 130 if interrupted.",
