@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from rareevent.arrays import Floats, Ints
+from rareevent.compiled import cached_njit
 
 _MOST_VALUES = 24
 
@@ -35,8 +36,7 @@ class DiscreteSteps:
 
     def cells(self, points: Floats) -> Ints:
         """The step of each point in each column."""
-        values = points[:, self.columns]
-        return sum((values > edge for edge in self.edges.T[1:-1]), np.zeros(values.shape, np.int64))
+        return _count_below(points, self.columns, self.edges)
 
     def ends(self, cells: Ints) -> tuple[Floats, Floats, Floats]:
         """Of those steps. One in the upper tail is mirrored, for precision, and has sign -1."""
@@ -45,12 +45,29 @@ class DiscreteSteps:
         upper = lows > 0
         return np.where(upper, -highs, lows), np.where(upper, -lows, highs), 1.0 - 2 * upper
 
+    def drawn_in(self, points: Floats) -> Floats:
+        """The points nearest the origin that give the same values."""
+        lows, highs, signs = self.ends(self.cells(points))
+        points = points.copy()
+        points[:, self.columns] = signs * np.clip(0, lows + 1e-6, highs - 1e-6)
+        return points
+
     def features(self, points: Floats) -> Floats:
         """The other coordinates, and an indicator for each step that is not too common."""
         cells, (columns, steps) = self.cells(points), np.nonzero(self.masses > 0)
         rare = self.masses[columns, steps] <= 0.5 + 1e-9
         indicators = cells[:, columns[rare]] == steps[rare]
         return np.hstack([np.delete(points, self.columns, axis=1), 3.0 * indicators])
+
+
+@cached_njit()
+def _count_below(points: Floats, columns: Ints, edges: Floats) -> Ints:
+    cells = np.zeros((len(points), len(columns)), dtype=np.int64)
+    for row in range(len(points)):
+        for place in range(len(columns)):
+            for edge in range(1, edges.shape[1] - 1):
+                cells[row, place] += points[row, columns[place]] > edges[place, edge]
+    return cells
 
 
 def draw_between(lows: Floats, highs: Floats, rng: np.random.Generator) -> Floats:

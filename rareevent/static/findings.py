@@ -49,14 +49,13 @@ class Findings:
     leads: Floats  # from any law, so they show where the event is but not what it weighs
     design_points: Floats  # each has about a half-space of the event beyond it
     corners: Floats  # hits with as few coordinates off their medians as could be found
-    strays: Floats  # the states of chains from those corners
     chains: tuple[Chains, ...] = ()
     runs: tuple[ParticleRun, ...] = ()  # of the routes that reached the event
     inflation: float = 1.0  # a standard deviation of the inputs under which the event is common
 
     @classmethod
     def nothing(cls, dimension: int) -> Self:
-        return cls(*[np.empty((0, dimension))] * 4)
+        return cls(*[np.empty((0, dimension))] * 3)
 
     def adding(self, **points: Floats) -> Self:
         """With these rows put before the ones known."""

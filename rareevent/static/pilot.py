@@ -22,6 +22,7 @@ from rareevent.stats.estimate import Estimate
 SEARCHES = (
     linearise_members,
     probes.probe_widely,
+    probes.probe_blocks,
     probes.probe_axes,
     routes.search_harder,
     find_design_points,
@@ -30,7 +31,7 @@ SEARCHES = (
 )
 _COMMON = 0.25  # from here on plain sampling is about as good as any
 _SEARCH_END = 0.72  # of the calls that the pilot may spend
-_MOST_ROUNDS = 8
+_MOST_ROUNDS, _MOST_APPROACHES = 9, 3
 _LEAST_DRAWS = 200
 _ROUND_FLOATS = 3_000_000
 _DECISIVE_SIZE = 100
@@ -56,6 +57,18 @@ class Pilot:
         near = hits[squares < np.quantile(squares, 0.3) + 3 * math.sqrt(2 * problem.dimension) + 6]
         chains = (Chains(near[:_KEPT_LEADS]),) * (len(near) >= 20)
         return cls(replace(findings, leads=hits[:_KEPT_LEADS], chains=chains))
+
+    def confirms(self, former: "Pilot") -> bool:
+        """Whether nothing suggests a mode still to be found.
+
+        Either design points explain all that the searches met, or a stage has changed nothing.
+        """
+        if self.audit is None or routes.is_mapped(self.findings):
+            return True
+        if former.audit is None:
+            return False
+        noise = math.sqrt(1 / self.audit.size + 1 / former.audit.size)
+        return self.audit.log_mean - former.audit.log_mean < 2.5 * noise
 
     @property
     def is_common(self) -> bool:
@@ -87,6 +100,7 @@ def improve(pilot: Pilot, effort: Effort) -> Pilot:
 def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
     """Fit every family, draw a round, choose and audit; and repeat while that pays."""
     problem, tuning, errors = effort.problem, effort.tuning, []
+    near_misses = None
     families = [x for x in (*FAMILIES, *problem.families) if x.__name__ not in tuning.without]
     size = max(tuning.fitting_round * effort.calls, min(_LEAST_DRAWS, 0.08 * effort.calls))
     for number in range(_MOST_ROUNDS):
@@ -94,16 +108,20 @@ def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
         if (draws := int(min(size, 0.7 * effort.take()))) < size / 2 and (number or draws < 8):
             break
         findings, former = pilot.findings, pilot.audit and pilot.audit.choice
-        choice = choice_among(families, gather_evidence(problem, findings, pilot.rounds), former)
+        evidence = gather_evidence(problem, findings, pilot.rounds, near_misses)
+        choice = choice_among(families, evidence, former)
         if choice is None:
             break
         last = Round.draw(problem, choice.exploring(), draws, effort.rng).after(pilot.rounds)
+        near_misses = last.near_misses if tuning.near_misses else None
+        if near_misses is not None and number < _MOST_APPROACHES:
+            continue
         if not len(last.points):
-            if number and pilot.audit is None and findings.runs:
+            if number and findings.runs:
                 break
             continue
         checked = audit(effort, findings, choice, last)
-        findings = _after_audit(effort, findings, checked, is_first=not number)
+        findings = _after_audit(effort, findings, checked)
         pilot = replace(pilot, findings=findings, rounds=(*pilot.rounds[-2:], last), audit=checked)
         errors.append(checked.error(effort.calls // 2))
         if _has_settled(pilot, errors, effort.calls // 2):
@@ -115,11 +133,8 @@ def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
     return pilot
 
 
-def _after_audit(effort: Effort, findings: Findings, checked: Audit, is_first: bool) -> Findings:
+def _after_audit(effort: Effort, findings: Findings, checked: Audit) -> Findings:
     """The witnesses join the findings, and descents start from those that the proposal lacks."""
-    if not is_first:
-        # Two rounds have weighed the strays' modes. If those matter, their hits carry them on.
-        findings = replace(findings, strays=findings.strays[:0])
     if not len(witnesses := checked.witnesses):
         return findings
     is_planar = checked.choice.family_share(half_spaces.__name__) > 0.3
@@ -138,7 +153,7 @@ def _has_settled(pilot: Pilot, errors: list[float], draws: int) -> bool:
     variance, size = pilot.audit.variance(draws), pilot.audit.size
     is_whole = not pilot.audit.lacks_a_part(draws)
     if len(errors) < 2:
-        return variance < 0.3 and is_whole and size > 50 and not len(pilot.findings.strays)
+        return variance < 0.3 and is_whole and size > 50
     if variance < 3 and is_whole and size > 30:
         return True
     if errors[-1] < 0.8 * min(errors[:-1]):

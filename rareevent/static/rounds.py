@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rareevent.arrays import Floats
-from rareevent.static.findings import Chains, Findings
+from rareevent.static.findings import Findings
 from rareevent.static.normal_problem import NormalProblem
 from rareevent.static.proposals.choice import HeldOut
 from rareevent.static.proposals.cloud import Cloud
@@ -17,7 +17,7 @@ from rareevent.static.proposals.mixture import Mixture
 from rareevent.stats.weights import LogWeights
 
 _SURE_SIZE = 30
-_STRAY_SHARE = 0.4  # beside 1 for all other hits
+_LEAST_NEAR_MISSES = 10
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,23 @@ class Round:
     log_payoffs: Floats
     log_terms: Floats  # the payoffs times the weights
     log_mean: float  # the best figure so far
+    near_misses: Cloud | None  # the best draws, if few hit: they lead on, as in cross-entropy
 
     @classmethod
     def draw(
         cls, problem: NormalProblem, proposal: Mixture, draws: int, rng: np.random.Generator
     ) -> "Round":
-        parts = []
-        for points, _ in proposal.draw(draws, 1, problem.chunk_rows, rng):
-            payoffs = problem.evaluate(points).payoffs
-            paying = (payoffs != 0) & np.isfinite(payoffs)
-            parts.append((points[paying], np.log(np.abs(payoffs[paying]))))
-        points, log_payoffs = map(np.concatenate, zip(*parts, strict=True))
+        chunks = [points for points, _ in proposal.draw(draws, 1, problem.chunk_rows, rng)]
+        drawn = np.vstack(chunks)
+        found, near_misses = problem.evaluate(drawn), None
+        paying = (found.payoffs != 0) & np.isfinite(found.payoffs)
+        points, log_payoffs = drawn[paying], np.log(np.abs(found.payoffs[paying]))
+        best = drawn[found.scores > np.sort(found.scores)[-max(draws // 8, 1)]]
+        if 2 * len(points) < len(best) > _LEAST_NEAR_MISSES:
+            near_misses = Cloud.tempered(best, proposal.log_weights(best))
         log_terms = log_payoffs + proposal.log_weights(points)
         log_mean = np.logaddexp.reduce(log_terms) - math.log(draws)
-        return cls(proposal, draws, points, log_payoffs, log_terms, log_mean)
+        return cls(proposal, draws, points, log_payoffs, log_terms, log_mean, near_misses)
 
     def after(self, earlier: Sequence["Round"]) -> "Round":
         """A mean that rests on few hits is mostly too low, so a higher one before it counts too."""
@@ -80,7 +83,7 @@ class Round:
 
 
 def gather_evidence(
-    problem: NormalProblem, findings: Findings, rounds: Sequence[Round]
+    problem: NormalProblem, findings: Findings, rounds: Sequence[Round], near_misses: Cloud | None
 ) -> Evidence:
     """The hits of the recent rounds, and those of the chains where the last does not reach."""
     log_probability = _log_probability(problem, findings, rounds)
@@ -88,19 +91,20 @@ def gather_evidence(
     chains = findings.chains if problem.is_probability or not rounds else ()
     trusts = np.array([each.trust(log_probability) for each in chains])
     worth = sum(trust * each.worth for each, trust in zip(chains, trusts, strict=True))
-    sources = [*zip(chains, trusts / max(trusts.sum(), 1), strict=True)]
-    for each, share in [*sources, (Chains(findings.strays), _STRAY_SHARE)]:
-        if count := len(each.points):
-            weights = np.ones(count)
-            if rounds:
-                weights = rounds[-1].left_to(each.points, max(worth, each.worth))
-                weights *= weights > 0.05
-            if weights.any():
-                worths = np.full(count, each.worth / count)
-                clouds.append(Cloud(each.points, weights / weights.sum(), worths))
-                shares.append(share * weights.mean())
+    for each, share in zip(chains, trusts / max(trusts.sum(), 1), strict=True):
+        points = each.points[1::2]  # neighbouring states are nearly the same
+        weights = np.ones(len(points))
+        if rounds:
+            weights = rounds[-1].left_to(points, max(worth, each.worth))
+            weights *= weights > 0.05
+        if weights.any():
+            worths = np.full(len(points), each.worth / len(points))
+            clouds.append(Cloud(points, weights / weights.sum(), worths))
+            shares.append(share * weights.mean())
     if rounds and worth:  # a round of few weighty hits says less than the chains do
         shares[0] = max(1 - sum(shares[1:]), 0.3)
+    if near_misses is not None:
+        clouds, shares = [*clouds, near_misses], [*shares, 5.0]
     cloud = Cloud.joining(clouds, shares) if sum(shares) else None
     return Evidence(problem, findings, cloud, min(log_probability, -0.5))
 

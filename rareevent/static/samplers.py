@@ -18,7 +18,9 @@ from rareevent.stats.status import Status
 from rareevent.stats.trust import Doubt
 
 _LEAST_CHAINS = 30
+_AMPLE_WITNESSES = 200
 _TOLERATED_SHARE = 0.35  # of the event, missed; less than this goes into the error bar
+_WIDEST_WITNESSED = 0.45
 _DISAGREEMENT = 3.0  # in standard errors
 _MISSED: Doubt = (
     Status.ROUTES_DISAGREE,
@@ -39,6 +41,7 @@ class Sampler:
     error: float  # relative
     doubt: Doubt | None = None
     log_least: float = -math.inf  # what the pilot is sure of, to hold the estimate against
+    is_witnessed: bool = False
 
 
 def choose_sampler(problem: NormalProblem, pilot: Pilot, calls: int) -> Sampler:
@@ -70,6 +73,12 @@ def judge(estimate: Estimate, final: FinalSample, sampler: Sampler, pilot: Pilot
         if estimate.reliable or doubt is None:
             return estimate
         return dataclasses.replace(estimate, status=doubt[0], message=doubt[1])
+    # The weights' tail only hints at mass not drawn. Witnesses measure it, for the error bar.
+    is_measured = sampler.is_witnessed and estimate.relative_error < _WIDEST_WITNESSED
+    if estimate.status is Status.HEAVY_TAILED_WEIGHTS and is_measured:
+        estimate = dataclasses.replace(
+            estimate, reliable=True, status=Status.SUCCESS, message="", log_bounds=None
+        )
     if estimate.status is Status.UNOBSERVED:
         doubt = Status.NO_HIT, "No final draw reached the event; raise the budget."
     elif not estimate.reliable:
@@ -94,7 +103,8 @@ def _importance(problem: NormalProblem, audit: Audit, calls: int) -> Sampler:
 
     # A variance that rests on a few hits is mostly too low.
     error = audit.error(calls) * (1 + 3 / audit.size)
-    return Sampler(draw, error, _MISSED if missed > _TOLERATED_SHARE else None)
+    doubt = _MISSED if missed > _TOLERATED_SHARE else None
+    return Sampler(draw, error, doubt, is_witnessed=len(audit.witnesses) >= _AMPLE_WITNESSES)
 
 
 def _tolerance(run: ParticleRun) -> float:

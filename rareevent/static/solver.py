@@ -54,7 +54,12 @@ def solve(
         # Learning gains ever less from more calls, so the pilot's share falls as the budget grows.
         calls = int(min(1.2 * left, rung * min(FIRST_BUDGET / rung, 1) ** 0.2))
         limit = problem.calls + int(_PILOT_SHARE * min(left, calls))
-        pilot = improve(pilot, Effort(problem, calls, limit, tuning or Tuning(), rng))
+        former, pilot = (
+            pilot,
+            improve(pilot, Effort(problem, calls, limit, tuning or Tuning(), rng)),
+        )
+        if plan.is_open and not pilot.confirms(former):
+            continue
         if plan.is_content(error_at, _final_calls(problem), rung):
             break
     calls = int(min(plan.wanted_calls(error_at, problem.remaining), _final_calls(problem)))

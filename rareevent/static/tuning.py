@@ -11,11 +11,13 @@ class Tuning:
     annealing: float = 0.012  # likewise
     members: float = 0.25
     probes: float = 0.02
+    blocks: float = 0.025
     axes: float = 0.1
     gradients: float = 0.3
-    corners: float = 0.03
+    corners: float = 0.04
     fitting_round: float = 0.03
     audit: float = 0.02  # in each round
     regression: bool = True  # in place of gradients, where the score has none
+    near_misses: bool = True  # train the next fit, where a round has few hits
     symmetries: bool = True
     without: frozenset[str] = frozenset()  # families of proposals, by name

@@ -18,7 +18,8 @@ _MOST_GRADIENTS = 5  # from one start
 _MOST_STARTS = 4_000
 _PULLED_SHARE = 0.002  # leads, for each call of the effort
 _TRIAL_STARTS = 3
-_SLACK, _ROUGH_SLACK = 0.7, 5.0  # in the log of a half-space's probability
+_LOOSE = 0.3  # of the way from a design point to the origin
+_SLACK = 0.7  # in the log of a half-space's probability
 
 
 def is_explained(points: Floats, design_points: Floats, slack: Floats | float = _SLACK) -> Bools:
@@ -26,6 +27,11 @@ def is_explained(points: Floats, design_points: Floats, slack: Floats | float = 
     limits = lengths(design_points) ** 2 - slack
     blocks = np.array_split(points, 1 + len(points) * len(design_points) // 4_000_000)
     return np.concatenate([(block @ design_points.T >= limits).any(axis=1) for block in blocks])
+
+
+def is_apart(points: Floats, design_points: Floats) -> Bools:
+    """Whether each point is clearly in no mode that has a design point."""
+    return ~is_explained(points, design_points, _LOOSE * lengths(design_points) ** 2)
 
 
 def with_design_points(findings: Findings, points: Floats) -> Findings:
@@ -67,7 +73,7 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         known = is_explained(found, findings.design_points, 0.1 if is_smooth else 4.0)
         deficits = np.maximum(np.sum(found * (found - batch[rows]), axis=1), 0)
         findings, tried = with_design_points(findings, found), tried + wave
-        slacks = (_SLACK if is_smooth else _ROUGH_SLACK) + known * (deficits + 2)
+        slacks = (_SLACK if is_smooth else _LOOSE * lengths(found) ** 2) + known * (deficits + 2)
         starts = starts[~is_explained(starts, found, slacks)]
         explained = (given - tried - len(starts) + 0.5) / max(given - tried, 1)
         # Go on only if at this rate the calls would explain most hits.

@@ -36,6 +36,26 @@ def probe_widely(effort: Effort, findings: Findings) -> Findings:
     return replace(findings, inflation=best).adding(leads=leads) if len(leads) else findings
 
 
+def probe_blocks(effort: Effort, findings: Findings) -> Findings:
+    """Shift or widen a run of neighbouring inputs, and leave the others as they are.
+
+    A mode that needs many inputs at once is swamped by simpler ones when all inputs are wide.
+    """
+    problem, rng, dimension = effort.problem, effort.rng, effort.problem.dimension
+    count = min(effort.take(effort.tuning.blocks), 12 * dimension, problem.chunk_rows)
+    if dimension < 4 or not count:
+        return findings
+    widths = np.rint(3 * (dimension / 3) ** rng.random((count, 1)))
+    places = np.arange(dimension) - np.floor(rng.random((count, 1)) * (dimension + 2 - widths / 2))
+    inside = np.abs(places - widths / 4) <= widths / 2
+    # Somewhat farther out than the event is, since most of a block may be idle.
+    sizes = 0.8 + min(findings.reach, 9) * rng.uniform(0.6, 1.8, (count, 1)) / np.sqrt(widths)
+    signs = rng.choice([1.0, -1.0, 0.0], (count, 1), p=[0.55, 0.2, 0.25])
+    points = normal_points(count, dimension, rng)
+    points += inside * sizes * np.where(signs, signs, 0.7 * points)
+    return findings.adding(leads=points[problem.hits(points)])
+
+
 def probe_axes(effort: Effort, findings: Findings) -> Findings:
     """Send each input far out on its own, either way."""
     problem, dimension = effort.problem, effort.problem.dimension
@@ -55,15 +75,9 @@ def probe_axes(effort: Effort, findings: Findings) -> Findings:
 
 
 def _inflated_hits(effort: Effort, scale: float, count: int) -> Floats:
-    """The hits among draws with standard deviations around ``scale``.
-
-    An eighth of the draws instead shift all inputs together, for events that need most of them.
-    """
+    """The hits among draws with standard deviations around ``scale``."""
     problem, rng = effort.problem, effort.rng
     count = min(count, problem.chunk_rows)
     scales = 1 + (scale - 1) * rng.uniform(0.6, 1.2, (count, 1))
-    points = normal_points(count, problem.dimension, rng)
-    together = count // 8
-    points[together:] *= scales[together:]
-    points[:together] += rng.standard_normal((together, 1)) * (scales[:together] - 1)
+    points = scales * normal_points(count, problem.dimension, rng)
     return points[problem.hits(points)]

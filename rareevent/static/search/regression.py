@@ -1,7 +1,7 @@
 """Design points of a score with no useful gradient: rounded, noisy, or only 0 and 1.
 
 The inputs' own noise smooths any score. Its slope is then a regression over draws round a point,
-and the boundary lies where half of such draws hit.
+and the boundary lies where a good share of such draws hit.
 """
 
 import numpy as np
@@ -14,6 +14,7 @@ from rareevent.static.search.boundary import unit_rows
 
 _DRAWS_AN_INPUT = (3, 5)  # in each regression
 _RAY_DRAWS = 60
+_HIT_RATE = 0.3
 _FIRST_STEP = 0.6
 
 
@@ -31,13 +32,13 @@ def descend_by_regression(effort: Effort, start: Floats) -> Floats | None:
         noise -= noise.mean(axis=0)
         slopes = np.linalg.solve(noise.T @ noise, noise.T @ (ranks - ranks.mean()))
         normal = unit_rows(_thresholded(slopes)[None])[0]
-        depths = max(normal @ start, 2.0) * np.linspace(0.5, 1.7, _RAY_DRAWS)
+        depths = max(normal @ start, 2.0) * np.geomspace(0.6, 2.6, _RAY_DRAWS)
         noise = normal_points(_RAY_DRAWS, dimension, effort.rng)
         inside = problem.hits(noise + (depths - noise @ normal)[:, None] * normal)
         if inside.sum() < 3 or inside.all():
             return None
         # The cut that leaves the fewest draws on the wrong side of it.
-        depth = depths[np.argmax(np.cumsum(0.4 - inside) - (0.4 - inside))]
+        depth = depths[np.argmax(np.cumsum(_HIT_RATE - inside) - (_HIT_RATE - inside))]
         centre, spread = depth * normal, 1.0
     return centre
 

@@ -15,9 +15,11 @@ from rareevent.static.particles import (
     RisingLevels,
     walk_in_event,
 )
+from rareevent.static.search.design_points import is_apart
 
 _LEVELS_ALLOWED = 16
 _DEEPEST_ANNEALING = -50.0
+_APART = 0.03  # of the hits
 _LEAST_CHAINS = 5
 _POPULATION_FLOATS = 4_000_000
 _AMPLE_EFFORT = (
@@ -40,14 +42,29 @@ def raise_levels(effort: Effort, findings: Findings, plain: tuple[Floats, Floats
 
 def anneal_inputs(effort: Effort, findings: Findings) -> Findings:
     share = effort.tuning.annealing * (1 if findings.runs else 1.5)
-    is_spare = bool(findings.runs or len(findings.design_points)) and effort.calls < _AMPLE_EFFORT
-    is_too_deep = -math.inf < findings.log_probability < _DEEPEST_ANNEALING
-    if not share or findings.inflation == 1 or is_spare or is_too_deep:
+    if not share or findings.inflation == 1 or not _needs_annealing(effort, findings):
         return findings
     ladder = AnnealedInputs(effort.problem, 1.3 * findings.inflation)
     allowance = effort.take(_LEVELS_ALLOWED * share)
     size = population_size(effort, allowance / _LEVELS_ALLOWED / effort.calls)
     return _send(effort, findings, ladder, size, allowance)
+
+
+def is_mapped(findings: Findings) -> bool:
+    """Whether nearly every hit lies in a mode that has a design point."""
+    hits = findings.leads, findings.samples
+    return all(is_apart(x, findings.design_points).sum() <= _APART * len(x) for x in hits)
+
+
+def _needs_annealing(effort: Effort, findings: Findings) -> bool:
+    """Whether it could show anything new, for its calls."""
+    problem = effort.problem
+    if is_mapped(findings) or -math.inf < findings.log_probability < _DEEPEST_ANNEALING:
+        return False
+    # Its chains mix the more slowly the more continuous inputs there are.
+    continuous = problem.dimension - len(problem.steps.columns)
+    is_known = findings.runs or (len(findings.design_points) and effort.calls < _AMPLE_EFFORT)
+    return not is_known or effort.calls >= max(_AMPLE_EFFORT, 500 * continuous)
 
 
 def search_harder(effort: Effort, findings: Findings) -> Findings:
