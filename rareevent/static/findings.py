@@ -44,18 +44,19 @@ class Chains:
 
 @dataclass(frozen=True)
 class Findings:
-    """All points are rows in standard normal space, and all are hits."""
+    """All points are rows in standard normal space, and all but the normals are hits."""
 
     leads: Floats  # from any law, so they show where the event is but not what it weighs
     design_points: Floats  # each has about a half-space of the event beyond it
     corners: Floats  # hits with as few coordinates off their medians as could be found
+    normals: Floats  # unit gradients at some hits
     chains: tuple[Chains, ...] = ()
     runs: tuple[ParticleRun, ...] = ()  # of the routes that reached the event
     inflation: float = 1.0  # a standard deviation of the inputs under which the event is common
 
     @classmethod
     def nothing(cls, dimension: int) -> Self:
-        return cls(*[np.empty((0, dimension))] * 3)
+        return cls(*[np.empty((0, dimension))] * 4)
 
     def adding(self, **points: Floats) -> Self:
         """With these rows put before the ones known."""

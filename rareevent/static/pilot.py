@@ -31,7 +31,7 @@ SEARCHES = (
 )
 _COMMON = 0.25  # from here on plain sampling is about as good as any
 _SEARCH_END = 0.72  # of the calls that the pilot may spend
-_MOST_ROUNDS, _MOST_APPROACHES = 9, 3
+_MOST_ROUNDS = 8
 _LEAST_DRAWS = 200
 _ROUND_FLOATS = 3_000_000
 _DECISIVE_SIZE = 100
@@ -100,7 +100,6 @@ def improve(pilot: Pilot, effort: Effort) -> Pilot:
 def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
     """Fit every family, draw a round, choose and audit; and repeat while that pays."""
     problem, tuning, errors = effort.problem, effort.tuning, []
-    near_misses = None
     families = [x for x in (*FAMILIES, *problem.families) if x.__name__ not in tuning.without]
     size = max(tuning.fitting_round * effort.calls, min(_LEAST_DRAWS, 0.08 * effort.calls))
     for number in range(_MOST_ROUNDS):
@@ -108,14 +107,11 @@ def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
         if (draws := int(min(size, 0.7 * effort.take()))) < size / 2 and (number or draws < 8):
             break
         findings, former = pilot.findings, pilot.audit and pilot.audit.choice
-        evidence = gather_evidence(problem, findings, pilot.rounds, near_misses)
+        evidence = gather_evidence(problem, findings, pilot.rounds)
         choice = choice_among(families, evidence, former)
         if choice is None:
             break
         last = Round.draw(problem, choice.exploring(), draws, effort.rng).after(pilot.rounds)
-        near_misses = last.near_misses if tuning.near_misses else None
-        if near_misses is not None and number < _MOST_APPROACHES:
-            continue
         if not len(last.points):
             if number and findings.runs:
                 break
@@ -143,7 +139,7 @@ def _after_audit(effort: Effort, findings: Findings, checked: Audit) -> Findings
         missed = Chains(witnesses[log_terms > math.log(30)])
         alone = replace(findings, leads=witnesses[:0], chains=(missed,))
         found = find_design_points(replace(effort, calls=effort.take(0.25)), alone)
-        findings = replace(findings, design_points=found.design_points)
+        findings = replace(findings, design_points=found.design_points, normals=found.normals)
     return findings.continued_by(witnesses)
 
 

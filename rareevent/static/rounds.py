@@ -17,7 +17,6 @@ from rareevent.static.proposals.mixture import Mixture
 from rareevent.stats.weights import LogWeights
 
 _SURE_SIZE = 30
-_LEAST_NEAR_MISSES = 10
 
 
 @dataclass(frozen=True)
@@ -30,23 +29,20 @@ class Round:
     log_payoffs: Floats
     log_terms: Floats  # the payoffs times the weights
     log_mean: float  # the best figure so far
-    near_misses: Cloud | None  # the best draws, if few hit: they lead on, as in cross-entropy
 
     @classmethod
     def draw(
         cls, problem: NormalProblem, proposal: Mixture, draws: int, rng: np.random.Generator
     ) -> "Round":
-        chunks = [points for points, _ in proposal.draw(draws, 1, problem.chunk_rows, rng)]
-        drawn = np.vstack(chunks)
-        found, near_misses = problem.evaluate(drawn), None
-        paying = (found.payoffs != 0) & np.isfinite(found.payoffs)
-        points, log_payoffs = drawn[paying], np.log(np.abs(found.payoffs[paying]))
-        best = drawn[found.scores > np.sort(found.scores)[-max(draws // 8, 1)]]
-        if 2 * len(points) < len(best) > _LEAST_NEAR_MISSES:
-            near_misses = Cloud.tempered(best, proposal.log_weights(best))
+        parts = []
+        for points, _ in proposal.draw(draws, 1, problem.chunk_rows, rng):
+            payoffs = problem.evaluate(points).payoffs
+            paying = (payoffs != 0) & np.isfinite(payoffs)
+            parts.append((points[paying], np.log(np.abs(payoffs[paying]))))
+        points, log_payoffs = map(np.concatenate, zip(*parts, strict=True))
         log_terms = log_payoffs + proposal.log_weights(points)
         log_mean = np.logaddexp.reduce(log_terms) - math.log(draws)
-        return cls(proposal, draws, points, log_payoffs, log_terms, log_mean, near_misses)
+        return cls(proposal, draws, points, log_payoffs, log_terms, log_mean)
 
     def after(self, earlier: Sequence["Round"]) -> "Round":
         """A mean that rests on few hits is mostly too low, so a higher one before it counts too."""
@@ -83,7 +79,7 @@ class Round:
 
 
 def gather_evidence(
-    problem: NormalProblem, findings: Findings, rounds: Sequence[Round], near_misses: Cloud | None
+    problem: NormalProblem, findings: Findings, rounds: Sequence[Round]
 ) -> Evidence:
     """The hits of the recent rounds, and those of the chains where the last does not reach."""
     log_probability = _log_probability(problem, findings, rounds)
@@ -103,8 +99,6 @@ def gather_evidence(
             shares.append(share * weights.mean())
     if rounds and worth:  # a round of few weighty hits says less than the chains do
         shares[0] = max(1 - sum(shares[1:]), 0.3)
-    if near_misses is not None:
-        clouds, shares = [*clouds, near_misses], [*shares, 5.0]
     cloud = Cloud.joining(clouds, shares) if sum(shares) else None
     return Evidence(problem, findings, cloud, min(log_probability, -0.5))
 

@@ -18,6 +18,5 @@ class Tuning:
     fitting_round: float = 0.03
     audit: float = 0.02  # in each round
     regression: bool = True  # in place of gradients, where the score has none
-    near_misses: bool = True  # train the next fit, where a round has few hits
     symmetries: bool = True
     without: frozenset[str] = frozenset()  # families of proposals, by name

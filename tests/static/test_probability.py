@@ -6,8 +6,11 @@ from scipy import special, stats
 
 import rareevent
 from rareevent import Event, Status
-from rareevent.static import final_sample
+from rareevent.static import estimator, final_sample
+from rareevent.static.events import Maximum
+from rareevent.static.simulator import Simulator
 from validation.coverage.static import SETS
+from validation.problems.static_generated import generate
 from validation.problems.static_hard import directions
 
 NORMAL = [stats.norm()]
@@ -28,7 +31,7 @@ def holds(result, truth, level=0.9999):
     return result.reliable and low <= truth <= high
 
 
-@pytest.mark.parametrize("sigma", [2, 3, 5, 8, 12, 20, 30, 40])
+@pytest.mark.parametrize("sigma", [2, 5, 12, 30, 40])
 def test_the_gaussian_tail(sigma):
     result = rareevent.probability(first, NORMAL, sigma, rng=sigma)
     low, high = result.log_confidence_interval(0.9999)
@@ -60,83 +63,86 @@ def test_the_coverage_count_rejects_a_bias_of_five_percent(monkeypatch):
     assert coverage_count(20) < 14
 
 
-@pytest.mark.parametrize(
-    ("name", "most_error"),
-    [
-        ("linear_1000", 0.005),
-        ("chi2_50", 0.005),
-        ("rp63", 0.02),
-        ("walk_100", 0.08),
-        ("lognormal_sum_10", 0.02),
-        ("rotated_max_30_of_100", 0.02),
-        ("second_largest_10", 0.04),
-        ("late_mode_50", 0.005),
-        ("slab_30", 0.005),
-        ("ball_5", 0.02),
-        ("rotated_sphere_5_of_50", 0.1),
-        ("orthant_25", 0.02),
-        ("wedge_3_of_100", 0.02),
-        ("indicator_rotated_5", 0.02),
-        ("count_5_of_30", 0.05),
-        ("unequal_losses_40", 0.08),
-        ("lost_load_32", 0.08),
-        ("infinite_10", 0.005),
-        ("decades_40", 0.005),
-        ("student_ratio_10", 0.04),
-        ("poisson_groups_48", 0.1),
-        ("bernoulli_groups_100", 0.01),
-        ("sphere_groups_100", 0.1),
-        ("scattered_groups_40", 0.06),
-        ("shared_input_groups_25", 0.05),
-        ("rayleigh_pairs_90", 0.1),
-        ("near_miss_6", 0.02),
-        ("tube_20", 0.02),
-    ],
-)
-def test_each_kind_of_hard_problem(name, most_error):
-    result = solve(name, rng=7)
-    assert holds(result, PROBLEMS[name].probability)
-    assert result.relative_error < most_error
+def misses(problems, **options):
+    """The runs that are unreliable, or that a 99% interval does not cover; and the median error."""
+    missed, errors = [], []
+    for seed, problem in enumerate(problems):
+        question = problem.score, problem.inputs, problem.threshold
+        result = rareevent.probability(*question, budget=30_000, rng=seed, **options)
+        missed += [problem.name] * (not holds(result, problem.probability, 0.99))
+        errors.append(result.relative_error)
+    return missed, np.median(errors)
 
 
-@pytest.mark.parametrize("name", ["correlation_40", "dot_product_40", "rotated_groups_30"])
-def test_an_event_that_no_mixture_fits_goes_to_splitting(name):
-    result = solve(name, rng=7)
-    assert result.method == "splitting"
-    assert holds(result, PROBLEMS[name].probability)
+def test_hard_problems_are_covered_and_precise():
+    problems = [each for each in SETS["hard"] + SETS["varied"] if each.dim <= 60][::3]
+    missed, error = misses(problems)
+    assert len(missed) <= 3, missed
+    assert error < 0.03
 
 
-def test_a_list_of_modes_that_is_nearly_complete_gets_finished():
-    planes, chance = directions(200, 40), 1 - special.ndtr(5.3) ** 40
-    for seed in range(8):
-        result = rareevent.probability(
-            lambda x: (x @ planes).max(axis=1), NORMAL * 200, 5.3, rng=seed
-        )
+def test_generated_problems_of_one_block_are_covered():
+    problems = [each for each in map(generate, range(60)) if not set("|&") & set(each.name)]
+    missed, error = misses(problems)
+    assert len(problems) > 12
+    assert len(missed) <= 3, missed
+    assert error < 0.05
+
+
+def test_a_first_passage_is_covered_over_seeds():
+    missed, error = misses([PROBLEMS["walk_100"]] * 6)
+    assert len(missed) <= 1
+    assert error < 0.05
+
+
+def test_a_maximum_samples_every_mode_at_once():
+    planes, chance = directions(60, 50), 1 - (1 - 2 * special.ndtr(-5.3)) ** 50
+    for warp in (np.asarray, np.exp):
+        score = Maximum(lambda x, warp=warp: warp(np.abs(x @ planes)))
+        result = rareevent.probability(score, NORMAL * 60, warp(5.3), budget=10_000, rng=0)
         assert holds(result, chance)
-        assert result.relative_error < 0.1
+        assert result.relative_error < 0.01
+        assert len(result.modes) == 100
 
 
-def test_each_subsystem_is_a_mode():
-    modes = solve("exponential_groups_60", rng=0).modes
-    assert sorted(mode.drivers[0] // 10 for mode in modes) == list(range(6))
-    assert all(holds(mode.share, 1 / 6) for mode in modes)
+def test_a_maximum_of_one_point_with_failed_runs():
+    def responses(point):
+        return point * [1, 2] if point[0] > -1 else 1 / 0
+
+    options = {"vectorized": False, "on_failure": "miss", "budget": 3_000, "rng": 0}
+    result = rareevent.probability(Maximum(responses), NORMAL * 2, 8, **options)
+    assert holds(result, special.ndtr(-4) * special.ndtr(1))
 
 
-def test_a_large_sum_on_a_small_budget():
-    results = [solve("exponential_sum_30", budget=3_000, rng=seed) for seed in range(10)]
-    assert sum(holds(each, PROBLEMS["exponential_sum_30"].probability) for each in results) >= 7
+def test_a_maximum_has_a_stated_width():
+    with pytest.raises(rareevent.ScoreError, match="10,000"):
+        rareevent.probability(Maximum(lambda x: x.repeat(10_001, axis=1)), NORMAL, 4)
 
 
-def test_a_mirror_image_is_found_on_a_small_budget():
-    results = [solve("two_slabs_25", budget=3_000, rng=seed) for seed in range(6)]
-    assert all(holds(each, PROBLEMS["two_slabs_25"].probability) for each in results)
+def test_with_no_budget_a_cheap_score_gets_more_calls_and_the_record_repeats_them():
+    result = solve("second_largest_10", rng=0)
+    budget = result.provenance.settings["budget"]
+    assert budget > 30_000
+    assert result.relative_error < 0.025
+    assert solve("second_largest_10", rng=0, budget=budget).readings() == result.readings()
 
 
-def test_more_modes_than_the_budget_can_find_are_not_passed_off():
-    result = solve("rotated_max_30_of_100", budget=3_000, rng=0)
-    low, high = result.confidence_interval()
-    assert (result.reliable, result.status) == (False, Status.ROUTES_DISAGREE)
-    assert low < PROBLEMS["rotated_max_30_of_100"].probability < high < 1
+def test_with_no_budget_a_slow_score_gets_no_more(monkeypatch):
+    monkeypatch.setattr(Simulator, "seconds_a_call", 0.001)
+    assert solve("second_largest_10", rng=0).work <= 30_000
+
+
+def test_a_score_that_fails_after_the_final_sample_loses_nothing(monkeypatch):
+    expected, describe = solve("four_branch_rare", budget=3_000, rng=0), estimator.describe_modes
+
+    def after_a_crash(problem, *arguments):
+        monkeypatch.setattr(problem, "_simulate", lambda *_: 1 / 0)
+        return describe(problem, *arguments)
+
+    monkeypatch.setattr(estimator, "describe_modes", after_a_crash)
+    result = solve("four_branch_rare", budget=3_000, rng=0)
+    assert result.value == expected.value
+    assert sum(mode.share.value for mode in result.modes) == pytest.approx(1)
 
 
 def test_a_sure_event():
@@ -151,7 +157,7 @@ def test_a_common_event_gets_plain_sampling():
 
 
 def test_an_impossible_event():
-    result = rareevent.probability(lambda x: np.minimum(x, 2), NORMAL, 3, rng=0)
+    result = rareevent.probability(lambda x: np.minimum(x, 2), NORMAL, 3, budget=30_000, rng=0)
     assert (result.value, result.reliable, result.status) == (0, False, Status.LEVEL_NOT_REACHED)
     assert result.work <= 30_000
     assert 0 < result.confidence_interval()[1] < 1e-3

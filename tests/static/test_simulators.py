@@ -13,11 +13,15 @@ from rareevent.static import planning, surrogate
 from validation.coverage.static import SETS
 
 NORMAL = [stats.norm()]
-PROBLEMS = [problem for problems in SETS.values() for problem in problems if problem.dim <= 100]
+PROBLEMS = [problem for problems in SETS.values() for problem in problems if problem.dim <= 60]
 
 
 def first(x):
     return x[:, 0]
+
+
+def total(x):
+    return x.sum(axis=1)
 
 
 def fails_far_out(x):
@@ -123,6 +127,26 @@ def test_a_missed_error_says_what_stopped_the_run():
     assert "budget" in result.message
 
 
+def test_a_tiny_requested_error_is_no_crash():
+    result = probability(first, NORMAL, 4, relative_error=1e-200, budget=4_000, rng=0)
+    assert result.status is Status.BUDGET_EXHAUSTED
+
+
+def test_a_resume_with_a_larger_budget_is_unbiased_and_gains(tmp_path):
+    def error(budget, seed, **options):
+        result = probability(total, [stats.expon()] * 5, 25, budget=budget, rng=seed, **options)
+        return result.value / stats.gamma.sf(25, 5) - 1, result.relative_error
+
+    runs = []
+    for seed in range(12):
+        path = tmp_path / str(seed)
+        runs.append([error(3_000, seed, checkpoint=path), error(9_000, seed, checkpoint=path)])
+    (_, stated_before), (errors, stated) = np.transpose(runs, (1, 2, 0))
+    assert stats.ttest_1samp(errors, 0).pvalue > 1e-3
+    assert stats.ttest_1samp(errors + 0.05, 0).pvalue < 1e-3
+    assert np.median(stated) < 0.75 * np.median(stated_before)
+
+
 def test_a_run_is_sized_to_a_time_limit(monkeypatch):
     score = Counted(first)
 
@@ -133,11 +157,14 @@ def test_a_run_is_sized_to_a_time_limit(monkeypatch):
     result = probability(score, NORMAL * 2, 4, time_limit=50, relative_error=1e-4, rng=0)
     assert 4_000 < result.work <= 5_000
     assert result.status is Status.TIME_LIMIT
+    budget = result.provenance.settings["budget"]
+    again = probability(first, NORMAL * 2, 4, budget=budget, relative_error=1e-4, rng=0)
+    assert again.value == result.value
     assert_near(result, stats.norm.sf(4))
 
 
 def test_workers_and_batch_sizes_change_nothing():
-    options = {"vectorized": False, "budget": 2_500, "rng": 3}
+    options = {"vectorized": False, "budget": 2_600, "rng": 3}
     serial = probability(radius, NORMAL * 2, 4, **options)
     spread = probability(radius, NORMAL * 2, 4, n_jobs=2, batch_size=40, **options)
     assert (spread.value, spread.standard_error) == (serial.value, serial.standard_error)

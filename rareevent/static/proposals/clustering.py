@@ -20,6 +20,19 @@ def fit_clusters(
     features: Callable[[Floats], Floats] = np.asarray,
 ) -> Mixture:
     """Up to ``most`` fits. The halves are told apart by their ``features``."""
+    halved = _halve(cloud, most, fit, features)
+    if len(halved) <= 2:
+        return halved
+    # An early cut may have gone through a mode, so each point picks its cluster again.
+    labels = halved.assign(cloud.points, np.full(len(cloud.points), 0.5))[1]
+    shares = np.bincount(labels, cloud.weights)
+    kept = np.flatnonzero(shares)
+    return Mixture([fit(cloud.part(labels == each)) for each in kept], shares[kept])
+
+
+def _halve(
+    cloud: Cloud, most: int, fit: Callable[[Cloud], Part], features: Callable[[Floats], Floats]
+) -> Mixture:
     finished: list[tuple[Part, float]] = []
     waiting = [(cloud, fit(cloud), 1.0)]
     while waiting:

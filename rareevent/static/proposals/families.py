@@ -1,5 +1,6 @@
 """The families of proposals. Each gives candidates, or none where it does not apply."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from rareevent.static.proposals.cloud import Cloud
 from rareevent.static.proposals.clustering import fit_clusters
 from rareevent.static.proposals.cut_sets import CutSets
 from rareevent.static.proposals.fitting import fit_alike, fit_sparingly
-from rareevent.static.proposals.gaussian import Gaussian
+from rareevent.static.proposals.gaussian import LOW_DIMENSION, Gaussian
 from rareevent.static.proposals.half_spaces import HalfSpaces
 from rareevent.static.proposals.mixture import Layer, Mixture, Tilt
 from rareevent.static.proposals.parts import Parts
@@ -61,6 +62,44 @@ def one_gaussian(evidence: Evidence) -> list[Mixture]:
     gaussian = fit_sparingly(evidence.cloud)
     fits = [Mixture([gaussian, gaussian.relaxed()], [0.8, 0.2])]
     return fits + [Mixture([fit_alike(evidence.cloud)], [1.0])] * (evidence.problem.dimension > 4)
+
+
+def subspace(evidence: Evidence) -> list[Mixture]:
+    """Where all gradients lie in a few directions: clusters there, and a wide Gaussian."""
+    normals, cloud = evidence.findings.normals[:_MOST_CENTRES], evidence.cloud
+    if cloud is None or not len(normals):
+        return []
+    _, sizes, directions = np.linalg.svd(normals, full_matrices=False)
+    basis = directions[sizes > 0.02 * sizes[0]].T
+    if not (rank := basis.shape[1]) < min(LOW_DIMENSION, len(basis) - 1):
+        return []
+    within = Cloud(cloud.points @ basis, cloud.weights, np.minimum(3 * cloud.worth, 1))
+    fitted = fit_clusters(within, evidence.most_clusters)
+    spread = math.sqrt(np.mean(within.weights @ within.points**2))
+    wide = Mixture([Gaussian(np.zeros(rank), np.eye(rank), np.full(rank, spread))], [1.0])
+    return [
+        Mixture([part.embedded(basis) for part in each.components], each.shares)  # type: ignore[union-attr]
+        for each in (*_with_twins(fitted), wide)
+    ]
+
+
+def groups(evidence: Evidence) -> list[Mixture]:
+    """Where gradients rest on a few inputs each: one shift and scale for all groups of a size."""
+    normals, cloud = np.abs(evidence.findings.normals), evidence.cloud
+    members = np.unique(normals > 1e-6, axis=0)
+    members = members[(members.sum(axis=1) > 1) & (members.mean(axis=1) <= 0.5)][:_MOST_CENTRES]
+    if cloud is None or len(members) < 2:
+        return []
+    sizes, squares = members.sum(axis=1), cloud.points**2 @ members.T
+    labels, rows = np.argmax((squares - sizes) / np.sqrt(sizes), axis=1), np.arange(len(squares))
+    moments = np.array([cloud.points @ members.T, squares])[:, rows, labels] / sizes[labels]
+    parts = []
+    for own, size in zip(members, sizes, strict=True):
+        weights = cloud.weights * np.where(sizes[labels] == size, 1, 1e-9)
+        mean, square = moments @ weights / weights.sum()
+        spread = math.sqrt(max(square - mean**2, 0.7))
+        parts.append(Gaussian.shifted(mean * own, np.where(own, spread, 1.0)))
+    return [Mixture(parts, np.bincount(labels, cloud.weights, len(parts)) + 1.5 / len(parts))]
 
 
 def centres(evidence: Evidence) -> list[Mixture]:
@@ -121,6 +160,8 @@ def radius(evidence: Evidence) -> list[Mixture]:
 FAMILIES: tuple[Family, ...] = (
     clusters,
     one_gaussian,
+    subspace,
+    groups,
     centres,
     half_spaces,
     cut_sets,

@@ -51,6 +51,13 @@ class Gaussian:
         widening = 1 + 0.7 / math.sqrt(dimension)
         return Gaussian(self.mean, basis, widening * np.maximum(spreads, 1), scales)
 
+    def embedded(self, directions: Floats) -> "Gaussian":
+        """This law along the orthonormal ``directions`` of a larger space, and standard across."""
+        axes, spreads = self._full_basis
+        shape = axes * spreads * (1.0 if self.scales is None else self.scales[:, None])
+        axes, spreads, _ = np.linalg.svd(shape)
+        return Gaussian(directions @ self.mean, directions @ axes[:, ::-1], spreads[::-1])
+
     def weakened(self, strength: float) -> "Gaussian":
         """One between the inputs' own law, at 0, and this one, at 1."""
         scales = None if self.scales is None else self.scales**strength

@@ -64,7 +64,9 @@ def crossings(margin: Margin, hits: Floats, rows: Ints, precision: float = PRECI
     return (low + width)[:, None] * hits
 
 
-def normals_at(margin: Margin, points: Floats, rows: Ints, chunk_rows: int) -> Floats:
+def normals_at(
+    margin: Margin, points: Floats, rows: Ints, chunk_rows: int, step: float = DIFFERENCE_STEP
+) -> Floats:
     """The unit gradient at each point, or zeros where the margin is flat or not finite."""
     count, dimension = points.shape
     values = np.empty(count * (dimension + 1))
@@ -72,7 +74,7 @@ def normals_at(margin: Margin, points: Floats, rows: Ints, chunk_rows: int) -> F
         cells = np.arange(start, min(start + chunk_rows, len(values)))
         owners, columns = np.divmod(cells, dimension + 1)
         moved = points[owners]
-        moved[np.arange(len(cells)), columns % dimension] += DIFFERENCE_STEP * (columns < dimension)
+        moved[np.arange(len(cells)), columns % dimension] += step * (columns < dimension)
         values[cells] = margin(moved, rows[owners])
     values = values.reshape(count, dimension + 1)
     with np.errstate(invalid="ignore"):
@@ -80,7 +82,11 @@ def normals_at(margin: Margin, points: Floats, rows: Ints, chunk_rows: int) -> F
 
 
 def check_slopes(
-    margin: Margin, points: Floats, rows: Ints, rng: np.random.Generator
+    margin: Margin,
+    points: Floats,
+    rows: Ints,
+    rng: np.random.Generator,
+    step: float = DIFFERENCE_STEP,
 ) -> tuple[Bools, Bools]:
     """Whether the gradient points along each point's own ray, and whether there is one at all.
 
@@ -92,7 +98,7 @@ def check_slopes(
     rays = (points / radii[:, None])[:, None]
     tangents = rng.standard_normal((count, STATIONARY_CALLS - 3, dimension)) / math.sqrt(dimension)
     tangents -= rays * np.sum(tangents * rays, axis=2, keepdims=True)
-    steps = DIFFERENCE_STEP * np.concatenate([0 * rays, rays, -rays, tangents], axis=1)
+    steps = step * np.concatenate([0 * rays, rays, -rays, tangents], axis=1)
     values = margin((points[:, None] + steps).reshape(-1, dimension), rows.repeat(STATIONARY_CALLS))
     values = values.reshape(count, STATIONARY_CALLS)
     with np.errstate(all="ignore"):

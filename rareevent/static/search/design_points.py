@@ -17,7 +17,7 @@ NEAREST = 0.5
 _MOST_GRADIENTS = 5  # from one start
 _MOST_STARTS = 4_000
 _PULLED_SHARE = 0.002  # leads, for each call of the effort
-_TRIAL_STARTS = 3
+_TRIAL_STARTS, _TRIAL_SHARE = 3, 0.12  # of the allowance
 _LOOSE = 0.3  # of the way from a design point to the origin
 _SLACK = 0.7  # in the log of a half-space's probability
 
@@ -51,8 +51,12 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
     limit, cost = first_call + allowance, problem.dimension + 3 + CROSSING_CALLS + STATIONARY_CALLS
     if allowance < cost + 20 * STATIONARY_CALLS or not len(starts := _starts(effort, findings)):
         return findings
+    # The particles' steps show how thin the event is.
+    step = boundary.DIFFERENCE_STEP * min([1, *(4 * run.kernel.step for run in findings.runs)])
     trials = starts[: 2 * _TRIAL_STARTS]
-    is_smooth = boundary.check_slopes(margin, trials, np.arange(len(trials)), effort.rng)[1].any()
+    is_smooth = boundary.check_slopes(margin, trials, np.arange(len(trials)), effort.rng, step)[
+        1
+    ].any()
     if not is_smooth:
         cost, is_discrete = regression_calls(problem.dimension), len(problem.steps.columns)
         if not tuning.regression or problem.dimension < max(LOW_DIMENSION, 2 * is_discrete):
@@ -61,7 +65,8 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
     while wave := min(max(tried // 2 * is_smooth, 1), len(starts), (limit - problem.calls) // cost):
         batch, starts, rows = starts[:wave], starts[wave:], np.arange(wave)
         if is_smooth:
-            normals = boundary.normals_at(margin, batch, rows, problem.chunk_rows)
+            normals = boundary.normals_at(margin, batch, rows, problem.chunk_rows, step)
+            findings = findings.adding(normals=normals[normals.any(axis=1)])
             # The far side of a slab slopes towards the origin.
             guesses = normals * np.sum(normals * batch, axis=1, keepdims=True)
             found, rows = descend(effort, margin, guesses, rows, limit)
@@ -77,7 +82,7 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         starts = starts[~is_explained(starts, found, slacks)]
         explained = (given - tried - len(starts) + 0.5) / max(given - tried, 1)
         # Go on only if at this rate the calls would explain most hits.
-        is_tried = tried >= _TRIAL_STARTS or problem.calls - first_call > allowance / 8
+        is_tried = problem.calls - first_call > _TRIAL_SHARE * allowance
         if is_tried and explained * allowance < 1.3 * (problem.calls - first_call):
             break
     return findings
