@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rareevent.arrays import Floats
 from rareevent.smc.draws import normal_points
 from rareevent.static.audit import Audit, audit
 from rareevent.static.effort import Effort
@@ -12,6 +13,7 @@ from rareevent.static.findings import Chains, Findings
 from rareevent.static.normal_problem import NormalProblem
 from rareevent.static.proposals.choice import SAFEST, choice_among
 from rareevent.static.proposals.families import FAMILIES, half_spaces
+from rareevent.static.proposals.mixture import Mixture
 from rareevent.static.rounds import Round, gather_evidence
 from rareevent.static.search import probes, routes
 from rareevent.static.search.corners import descend_to_corners
@@ -34,6 +36,9 @@ _SEARCH_END = 0.72  # of the calls that the pilot may spend
 _MOST_ROUNDS = 8
 _LEAST_DRAWS = 200
 _ROUND_FLOATS = 3_000_000
+_LEADING_SHARE = 0.15
+_ROUGH_ERROR = 0.1  # beside which a minor mode hardly matters
+_UNCOVERED, _WEIGHTY = 3.5, 6.0  # in logs, from the event's probability
 _DECISIVE_SIZE = 100
 _KEPT_LEADS = 2_000
 
@@ -100,7 +105,8 @@ def improve(pilot: Pilot, effort: Effort) -> Pilot:
 def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
     """Fit every family, draw a round, choose and audit; and repeat while that pays."""
     problem, tuning, errors = effort.problem, effort.tuning, []
-    families = [x for x in (*FAMILIES, *problem.families) if x.__name__ not in tuning.without]
+    every_family = [x for x in (*FAMILIES, *problem.families) if x.__name__ not in tuning.without]
+    families = every_family
     size = max(tuning.fitting_round * effort.calls, min(_LEAST_DRAWS, 0.08 * effort.calls))
     for number in range(_MOST_ROUNDS):
         size = min(size, max(_ROUND_FLOATS / problem.dimension, 1_500))
@@ -121,7 +127,10 @@ def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
         pilot = replace(pilot, findings=findings, rounds=(*pilot.rounds[-2:], last), audit=checked)
         errors.append(checked.error(effort.calls // 2))
         if _has_settled(pilot, errors, effort.calls // 2):
-            break
+            if (further := _from_uncovered_leads(effort, findings, checked)) is None:
+                break
+            pilot, families = replace(pilot, findings=further), every_family
+            continue
         if last.size > _DECISIVE_SIZE and number and not checked.lacks_a_part(effort.calls // 2):
             alive = {family for family, _ in checked.choice.without_losers.shares}
             families = [each for each in families if each.__name__ in alive | {SAFEST[0]}]
@@ -141,6 +150,27 @@ def _after_audit(effort: Effort, findings: Findings, checked: Audit) -> Findings
         found = find_design_points(replace(effort, calls=effort.take(0.25)), alone)
         findings = replace(findings, design_points=found.design_points, normals=found.normals)
     return findings.continued_by(witnesses)
+
+
+def _from_uncovered_leads(effort: Effort, findings: Findings, checked: Audit) -> Findings | None:
+    """Chains do not cross to a separate mode, but leads may lie in one. None if they show none."""
+    choice, draws = checked.choice, effort.calls // 2
+    leading = [name for name, share in choice.shares.items() if share > _LEADING_SHARE]
+    if routes.is_mapped(findings) or not leading or checked.error(draws) > _ROUGH_ERROR:
+        return None
+    fitted = Mixture.joining([choice.candidates[x] for x in leading], [1.0] * len(leading))
+
+    def uncovered(points: Floats) -> Floats:
+        return points[fitted.log_weights(points) > choice.log_probability + _UNCOVERED]
+
+    alone = replace(
+        findings, leads=uncovered(findings.leads[:_KEPT_LEADS]), corners=findings.leads[:0]
+    )
+    found = descend_to_corners(replace(effort, calls=effort.take(0.5)), alone)
+    new = uncovered(found.corners)
+    if not (np.square(new).sum(axis=1) / 2 < _WEIGHTY - choice.log_probability).any():
+        return None
+    return replace(findings, chains=found.chains).adding(corners=new)
 
 
 def _has_settled(pilot: Pilot, errors: list[float], draws: int) -> bool:

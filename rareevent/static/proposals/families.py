@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rareevent.arrays import Floats
-from rareevent.static.findings import Findings
+from rareevent.static.findings import RESTING, Findings
 from rareevent.static.normal_problem import NormalProblem
 from rareevent.static.proposals.categories import Categories
 from rareevent.static.proposals.cloud import Cloud
@@ -86,7 +86,7 @@ def subspace(evidence: Evidence) -> list[Mixture]:
 def groups(evidence: Evidence) -> list[Mixture]:
     """Where gradients rest on a few inputs each: one shift and scale for all groups of a size."""
     normals, cloud = np.abs(evidence.findings.normals), evidence.cloud
-    members = np.unique(normals > 1e-6, axis=0)
+    members = np.unique(normals > RESTING, axis=0)
     members = members[(members.sum(axis=1) > 1) & (members.mean(axis=1) <= 0.5)][:_MOST_CENTRES]
     if cloud is None or len(members) < 2:
         return []

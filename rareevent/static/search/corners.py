@@ -14,7 +14,7 @@ from rareevent.static.search.boundary import lengths, unit_rows
 from rareevent.static.search.design_points import NEAREST, is_apart
 
 _CLEARING_STEPS, _SHRINKING_STEPS = 26, 14
-_LEAST_STARTS, _MOST_LEADS = 2, 1_000
+_LEAST_STARTS, _MOST_LEADS = 1, 1_000
 
 
 def descend_to_corners(effort: Effort, findings: Findings) -> Findings:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.static.effort import Effort
-from rareevent.static.findings import Findings
+from rareevent.static.findings import RESTING, Findings
 from rareevent.static.proposals.gaussian import LOW_DIMENSION
 from rareevent.static.search import boundary
 from rareevent.static.search.boundary import CROSSING_CALLS, STATIONARY_CALLS, Margin, lengths
@@ -66,6 +66,7 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         batch, starts, rows = starts[:wave], starts[wave:], np.arange(wave)
         if is_smooth:
             normals = boundary.normals_at(margin, batch, rows, problem.chunk_rows, step)
+            starts = starts[~_in_same_groups(starts, batch, normals)]
             findings = findings.adding(normals=normals[normals.any(axis=1)])
             # The far side of a slab slopes towards the origin.
             guesses = normals * np.sum(normals * batch, axis=1, keepdims=True)
@@ -117,6 +118,15 @@ def descend(
         is_stationary, is_smooth = boundary.check_slopes(margin, points, rows[going], effort.rng)
         going = going[is_smooth & ~is_stationary & (gains > 0.005)]
     return best[radii < np.inf], rows[radii < np.inf]
+
+
+def _in_same_groups(starts: Floats, batch: Floats, normals: Floats) -> Bools:
+    """Which starts are about as extreme in the few inputs on which one of the gradients rests."""
+    members = np.abs(normals) > RESTING
+    is_group = (members.sum(axis=1) > 1) & (members.mean(axis=1) <= 0.5)
+    least = np.sum((batch**2 - 1) * members, axis=1)
+    alike = ((starts**2 - 1) @ members.T > 0.6 * least) & (starts @ normals.T > -2)
+    return alike[:, is_group].any(axis=1)
 
 
 def _starts(effort: Effort, findings: Findings) -> Floats:
