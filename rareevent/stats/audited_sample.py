@@ -16,8 +16,9 @@ from rareevent.stats.weighted_sample import WeightedSample
 # What each draw adds to a sum, from its score and its row.
 Payoff = Callable[[Floats, Ints], Floats]
 
+_HIDDEN_SHARE = 0.3  # the relative error that much untested room adds
 _MOST_SKEW = 0.4
-_LARGEST_ERROR = 0.52  # relative; beyond it the interval spans a factor of ten
+_WIDEST_SPAN = 10.0  # of a reliable interval, as a factor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,15 +101,20 @@ class AuditedSample(WeightedSample, tag="AuditedSample"):
         corrections = (true - terms[audited]) / scale / self.chances[audited]
         seen = float(corrections**2 @ (1 - self.chances[audited]))
         unseen, third = _plausible_moments((plausible - terms) / scale, self.chances)
-        error = math.sqrt(pooled.scaled_error**2 + max(seen, unseen))
+        value = pooled.scaled_value + float(corrections.sum())
+        hidden = _HIDDEN_SHARE * value * self.untested_share / (1 + self.untested_share)
+        error = math.sqrt(pooled.scaled_error**2 + max(seen, unseen) + hidden**2)
         estimate = dataclasses.replace(
             pooled,
-            scaled_value=pooled.scaled_value + float(corrections.sum()),
+            scaled_value=value,
             scaled_error=error,
-            degrees_of_freedom=max(min(len(audited) // 2, self.replicate_count - 1), 2),
-            skewness=float(np.clip(third / (error**3 + 1e-300), -_MOST_SKEW, _MOST_SKEW)),
+            degrees_of_freedom=min(len(audited), self.replicate_count - 1),
+            skewness=float(
+                np.clip((third + hidden**3) / (error**3 + 1e-300), -_MOST_SKEW, _MOST_SKEW)
+            ),
         )
-        is_clear = error < _LARGEST_ERROR * estimate.scaled_value
+        low, high = estimate.log_confidence_interval()
+        is_clear = high - low < math.log(_WIDEST_SPAN)
         if estimate.quantity == "real" or (is_clear and self.untested_share < len(audited)):
             return estimate
         if estimate.scaled_value <= 0:

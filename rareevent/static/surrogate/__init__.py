@@ -1,10 +1,10 @@
 """The route for small budgets: learn a surrogate, freeze it, and correct it with fresh calls.
 
-``learning`` spends most of the calls on training a ``Surrogate`` (``model``): a Gaussian process
-(``gaussian_process``) for each member of the event, on a fitted scale (``transforms``). ``pool``
-draws many cheap weighted points around the surrogate's event. ``audit`` calls the true score at a
-random few of them, and its Horvitz-Thompson sum removes the surrogate's bias. ``route`` joins these
-stages, and describes the modes.
+``learning`` spends most of the calls on training a ``Surrogate`` (``model``). That has a
+``gaussian_process`` or a ``classifier`` for each member of the event, in the likeliest of several
+``forms``: on other scales (``transforms``), or in ``pieces``. ``pool`` draws many cheap weighted
+points around its event, from ``clusters``. ``audit`` calls the true score at a random few of them,
+which removes the surrogate's bias. ``route`` joins these stages.
 """
 
 from rareevent.static.surrogate.model import Responses

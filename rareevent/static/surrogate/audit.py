@@ -9,13 +9,14 @@ from rareevent.static.surrogate.pool import REPLICATES, Pool
 from rareevent.stats.audited_sample import AuditedSample
 
 _DEFENSIVE_SHARE = 0.25
-_LEAST_REACH = 1.15
+_LEAST_REACH, _MOST_REACH = 1.15, 1.8
 
 
 def audit_chances(pool: Pool, spread: float, calls: int) -> Floats:
     """Chances that add up to ``calls``: mostly by doubt, and partly whatever the surrogate says."""
+    reach = min((1 + _untested_share(pool, 1.0)) ** 0.25, _MOST_REACH)
     doubtful, anywhere = (
-        pool.weights * np.sqrt(pool.doubt(spread)),
+        pool.weights * np.sqrt(pool.doubt(spread, reach)),
         pool.weights * pool.nearness**1.5,
     )
     sizes = (1 - _DEFENSIVE_SHARE) * doubtful / (doubtful.sum() or 1.0)

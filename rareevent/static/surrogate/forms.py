@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.surrogate.gaussian_process import GaussianProcess, Kernel
+from rareevent.static.surrogate.classifier import Classifier, classifier_kernels
+from rareevent.static.surrogate.gaussian_process import GaussianProcess, Kernel, Posterior
 from rareevent.static.surrogate.pieces import first_planes, fit_planes
 from rareevent.static.surrogate.transforms import Coordinates, Transform
 
@@ -16,13 +18,19 @@ _MOST_DIRECTIONS, _CALLS_A_NUMBER = 5, 3
 _PIECE_COUNTS = (2, 3, 5, 9, 16)
 
 
+Process = TypeVar("Process", bound=Posterior, covariant=True)
+
+
 @dataclass(frozen=True)
-class Form:
+class Form(Generic[Process]):
     """A process for some columns of the margins."""
 
     columns: Ints
     kind: Coordinates
-    process: GaussianProcess
+    process: Process
+
+
+Regression = Form[GaussianProcess]
 
 
 def fit_form(
@@ -30,12 +38,20 @@ def fit_form(
     features: dict[Coordinates, Floats],
     margins: Floats,
     limits: Floats,
-    earlier: Form | None,
+    earlier: Form[Any] | None,
     search: bool,
-) -> Form:
+) -> Form[Posterior]:
     """The ``earlier`` form on the newest calls; with ``search``, the best of it and some others."""
+    if len(columns) == 1 and len(np.unique(margins)) == 2 and margins.min() < 0 < margins.max():
+        kernels = classifier_kernels(features["normal"].shape[1])
+        if earlier is not None and isinstance(earlier.process, Classifier) and not search:
+            kernels = [earlier.process.kernel]
+        classifiers = (Classifier(features["normal"], margins, kernel) for kernel in kernels)
+        return _ranked(Form(columns, "normal", each) for each in classifiers)[0]
     fit = _Fit(columns, features, margins)
-    found = [] if earlier is None else [fit.renewed(earlier)]
+    found = (
+        [] if earlier is None or isinstance(earlier.process, Classifier) else [fit.renewed(earlier)]
+    )
     if found and not search:
         return found[0]
     fresh = Kernel.initial(features["normal"].shape[1])
@@ -52,7 +68,7 @@ def fit_form(
     return best
 
 
-def _ranked(forms: Iterable[Form]) -> list[Form]:
+def _ranked(forms: Iterable[Form[Process]]) -> list[Form[Process]]:
     return sorted(forms, key=lambda form: form.process.cost)
 
 
@@ -64,15 +80,15 @@ class _Fit:
         # Tied values would let a logarithm's likelihood grow without bound.
         self.has_few_ties = len(np.unique(margins[:, 0])) > 0.8 * len(margins)
 
-    def at(self, kind: Coordinates, kernel: Kernel, transform: Transform) -> Form:
+    def at(self, kind: Coordinates, kernel: Kernel, transform: Transform) -> Regression:
         process = GaussianProcess(self._features[kind], self._margins, kernel, transform)
         return Form(self._columns, kind, process)
 
-    def tuned(self, form: Form, steps: int) -> Form:
+    def tuned(self, form: Regression, steps: int) -> Regression:
         bend = self.has_few_ties and len(self._columns) == 1 and not form.process.transform.is_asinh
         return dataclasses.replace(form, process=form.process.tuned(steps, bend))
 
-    def renewed(self, earlier: Form) -> Form:
+    def renewed(self, earlier: Regression) -> Regression:
         kernel = earlier.process.kernel
         transform = _still_defined(earlier.process.transform, self._margins)
         forms = [self.at(earlier.kind, kernel, transform)]
@@ -80,7 +96,7 @@ class _Fit:
             forms.append(self._with_planes(forms[0], kernel.is_convex, kernel.planes))
         return self.tuned(_ranked(forms)[0], _REFIT_STEPS * (2 if len(kernel.directions) else 1))
 
-    def in_pieces(self, form: Form) -> Iterator[Form]:
+    def in_pieces(self, form: Regression) -> Iterator[Regression]:
         """The response as the largest, and as the least, of ever more pieces while that helps."""
         calls, width = form.process.features.shape
         for is_convex in (True, False):
@@ -91,13 +107,13 @@ class _Fit:
                     break
                 costs.append(pieces.process.cost)
 
-    def other_coordinates(self, form: Form) -> Iterator[Form]:
+    def other_coordinates(self, form: Regression) -> Iterator[Regression]:
         for kind in self._features:
             if kind != form.kind:
                 other = self.at(kind, form.process.kernel, form.process.transform)
                 yield self.tuned(other, _REFIT_STEPS)
 
-    def other_smoothness(self, form: Form) -> Iterator[Form]:
+    def other_smoothness(self, form: Regression) -> Iterator[Regression]:
         kernel = form.process.kernel
         # At equal lengths the squared exponential is the smoother by far.
         factor = 2.0 if kernel.is_analytic else 0.5
@@ -109,14 +125,14 @@ class _Fit:
         )
         yield self.tuned(self.at(form.kind, kernel, form.process.transform), _SEARCH_STEPS)
 
-    def other_directions(self, form: Form) -> Iterator[Form]:
+    def other_directions(self, form: Regression) -> Iterator[Regression]:
         calls, width = form.process.features.shape
         count = min(width, calls // (_CALLS_A_NUMBER * width), _MOST_DIRECTIONS)
         if len(self._columns) == 1 and count > 1:
             kernel = form.process.with_directions(count)
             yield self.tuned(self.at(form.kind, kernel, form.process.transform), _TURN_STEPS)
 
-    def _with_planes(self, form: Form, is_convex: bool, start: Floats | int) -> Form:
+    def _with_planes(self, form: Regression, is_convex: bool, start: Floats | int) -> Regression:
         """``start`` is earlier planes, or a number of new ones."""
         features, transform = form.process.features, form.process.transform
         heights = transform(self._margins)[:, 0] * (1 if is_convex else -1)

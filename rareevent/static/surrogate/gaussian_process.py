@@ -89,8 +89,45 @@ def _trends(features: Floats) -> list[Floats]:
     return [scale * features, scale * squares, scale * squares.sum(axis=1, keepdims=True)]
 
 
-class GaussianProcess:
-    """The posterior of transformed margins, (n, m). The columns share a kernel, up to its scale."""
+class Posterior:
+    """Of latent margins, (n, m). The columns share a kernel, up to its scale."""
+
+    features: Floats
+    kernel: Kernel
+    transform: Transform
+    cost: float
+    _whitener: Floats
+    _weights: Floats
+    _centres: Floats
+    _scales: Floats
+    _noise: float
+
+    def predict(self, features: Floats) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of a new call's transformed margins."""
+        cross = self.kernel.covariance(features, self.features)
+        means = self._centres + cross @ self._weights
+        explained = blas.dtrmm(1.0, self._whitener, cross.T, lower=True, overwrite_b=True)
+        prior = math.exp(self.kernel.log_variances[0]) + (
+            self.kernel.trend_basis(features) ** 2
+        ).sum(axis=1)
+        variances = (prior - np.einsum("ij,ij->j", explained, explained)).clip(0) + self._noise
+        return means, np.sqrt(variances)[:, None] * self._scales
+
+    def correlations(self, features: Floats) -> Floats:
+        """Between the errors of predictions at these points, noise included."""
+        explained = self._whitener @ self.kernel.covariance(self.features, features)
+        matrix = self.kernel.covariance(features, features) - explained.T @ explained
+        np.fill_diagonal(matrix, matrix.diagonal().clip(0) + self._noise)
+        spreads = np.sqrt(matrix.diagonal())
+        return (matrix / spreads / spreads[:, None]).clip(-1, 1)
+
+    def observed(self, margins: Floats, means: Floats, spreads: Floats) -> Floats:
+        """The latent margins of true calls, at which these were predicted."""
+        return self.transform(margins)
+
+
+class GaussianProcess(Posterior):
+    """Regression on transformed margins."""
 
     def __init__(
         self, features: Floats, margins: Floats, kernel: Kernel, transform: Transform
@@ -103,7 +140,7 @@ class GaussianProcess:
         self._together = kernel.share_piece(features, features)
         matrix = (self._variances[0] * self._correlations + basis @ basis.T) * self._together
         self._noise = self._variances[-1] + _JITTER * matrix.diagonal().max()
-        while True:
+        for _ in range(20):
             root, failed = lapack.dpotrf(matrix + self._noise * np.eye(len(matrix)), lower=True)
             if not failed:
                 break
@@ -115,23 +152,6 @@ class GaussianProcess:
         whitened, self.cost = self._whitened_and_cost(transform)
         self._weights = self._whitener.T @ whitened
         self._scales = np.sqrt((whitened**2).mean(axis=0))
-
-    def predict(self, features: Floats) -> tuple[Floats, Floats]:
-        """The mean and the standard deviation of a new call's transformed margins."""
-        cross = self.kernel.covariance(features, self.features)
-        means = self._centres + cross @ self._weights
-        explained = blas.dtrmm(1.0, self._whitener, cross.T, lower=True, overwrite_b=True)
-        prior = self._variances[0] + (self.kernel.trend_basis(features) ** 2).sum(axis=1)
-        variances = (prior - np.einsum("ij,ij->j", explained, explained)).clip(0) + self._noise
-        return means, np.sqrt(variances)[:, None] * self._scales
-
-    def correlations(self, features: Floats) -> Floats:
-        """Between the errors of predictions at these points, noise included."""
-        explained = self._whitener @ self.kernel.covariance(self.features, features)
-        matrix = self.kernel.covariance(features, features) - explained.T @ explained
-        np.fill_diagonal(matrix, matrix.diagonal().clip(0) + self._noise)
-        spreads = np.sqrt(matrix.diagonal())
-        return (matrix / spreads / spreads[:, None]).clip(-1, 1)
 
     def _whitened_and_cost(self, transform: Transform) -> tuple[Floats, float]:
         """The cost is minus the log posterior density, for an average column at its best scale."""
@@ -196,6 +216,7 @@ class GaussianProcess:
             return Transform(curvature) if bend else self.transform
 
         def cost_and_gradient(numbers: Floats) -> tuple[float, Floats]:
+            numbers = np.where(np.isfinite(numbers), numbers, start)
             lengths, variances, directions = np.split(numbers[:-1], [width, width + 5])
             directions = _DIRECTION_UNIT * directions.reshape(-1, width)
             kernel = self.kernel.with_numbers(lengths, variances, directions)

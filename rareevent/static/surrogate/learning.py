@@ -10,8 +10,9 @@ from scipy import special
 
 from rareevent.arrays import Floats, Ints
 from rareevent.static.inputs import Inputs
+from rareevent.static.surrogate.clusters import Mixture
 from rareevent.static.surrogate.model import Calls, Responses, Surrogate
-from rareevent.static.surrogate.pool import Mixture, Pool, track_event
+from rareevent.static.surrogate.pool import Pool, track_event
 from rareevent.static.surrogate.transforms import Features
 
 _DESIGN_REACH = 5.3  # standard deviations in one direction, beside a typical one in each other
@@ -63,7 +64,7 @@ def learn_in_rounds(
     training, reserve = _split(question, known, rng)
     batch = _wide_design(training.points, max(design_size - len(training) // 2, 4), rng)
     found, calls = question.call(batch[:calls]), max(calls - len(batch), 0)
-    surrogate, searched, errors = None, -math.inf, np.ones(1)
+    surrogate, searched, errors = None, -math.inf, np.full(1, 0.6)
     proposal: Mixture = []
     while True:
         training += found
@@ -72,7 +73,7 @@ def learn_in_rounds(
         search, searched = stage > searched, max(stage, searched)
         surrogate = Surrogate(question, features, training, surrogate, search)
         proposal, pool = track_event(surrogate, proposal, training.hits(question), 1, rng)
-        spread = 1.2 * max(float(np.sqrt(np.mean(errors[-12:] ** 2))), 1.0)
+        spread = max(2 * float(np.median(np.abs(errors[-12:]))), 1.2)
         size = _BATCH_STEP * max(round(len(training) / 24), 1)
         surprising = _surprising(surrogate, reserve, size)
         yield (learned := Learned(surrogate, training, proposal, pool, spread, reserve[surprising]))
@@ -82,6 +83,9 @@ def learn_in_rounds(
         is_settled = learned.doubted_share < _SETTLED
         near = _most_informative(learned, size - size // (2 if is_settled else 4), rng)
         exploring = _unexplored(learned, max(size // 4, 1), rng)[: size - len(near)]
+        if not np.ptp(pool.prediction.clearance):  # every call gave the same, so nothing leads on
+            index = _DESIGN_REACH * (1 + len(training) / 100)
+            near = probes(len(near), inputs.dimension, index, rng)
         # With the known modes settled, the calls are best spent on looking for a hidden one.
         count = is_settled * (
             max(size, min(calls // 3, len(training))) - len(near) - len(exploring)

@@ -82,6 +82,8 @@ class Surrogate:
         points, responses = calls.points, calls.responses
         failed = np.isnan(responses).any(axis=1)
         self._shifts, self._ranges = _shifts_and_ranges(responses[~failed] - question.limits)
+        # Any units will do that stay the same, and in which squares neither overflow nor vanish.
+        self._units: Floats = np.ptp(self._ranges, axis=0) if earlier is None else earlier._units
         margins = self._margins(responses)
         self._typical = np.median(margins[~failed], axis=0) if (~failed).any() else margins[0]
         self._has_failures = bool(failed.any())
@@ -94,7 +96,7 @@ class Surrogate:
                 columns,
                 {kind: features(points[rows], kind) for kind in features.kinds},
                 margins[rows][:, columns],
-                np.append(question.limits, 0.0)[columns],
+                np.append(question.limits / self._units, 0.0)[columns],
                 before.get(_key(columns)),
                 search,
             )
@@ -112,7 +114,8 @@ class Surrogate:
         margins = self._margins(calls.responses)
         true = margins.copy()
         for part in self._parts:
-            true[:, part.columns] = part.process.transform(margins[:, part.columns])
+            own = (each[:, part.columns] for each in (margins, means, spreads))
+            true[:, part.columns] = part.process.observed(*own)
         true = np.where(np.isnan(true), means, true)
         clearance = self._combine(means / spreads)
         return clearance, self._combine(true / spreads) - clearance
@@ -129,6 +132,7 @@ class Surrogate:
     def _margins(self, responses: Floats) -> Floats:
         """Finite margins, and a last column that is positive for a failed run."""
         margins = (responses - self.question.limits).clip(*self._ranges) - self._shifts
+        margins = (margins / self._units).clip(-1e100, 1e100)
         return np.column_stack([margins, np.where(np.isnan(responses).any(axis=1), 1.0, -1.0)])
 
     def _latent(self, points: Floats) -> tuple[Floats, Floats]:
@@ -154,6 +158,7 @@ class Surrogate:
         margins = latent.copy()
         for part in self._parts:
             margins[:, part.columns] = part.process.transform.inverse(latent[:, part.columns])
+        margins[:, :-1] *= self._units
         margins[:, -1] = np.where(margins[:, -1] > 0, np.inf, -np.inf)
         return self.question.threshold + self._combine(margins)
 
@@ -182,6 +187,7 @@ def _shifts_and_ranges(margins: Floats) -> tuple[Floats, Floats]:
     below = np.max(margins, axis=0, where=margins < 0, initial=-np.inf)
     above = np.min(margins, axis=0, where=margins >= 0, initial=np.inf)
     is_stepped = ((margins == below) | (margins == above)).sum(axis=0) > 3
+    is_stepped |= ((margins == below) | (margins == above)).all(axis=0)
     is_stepped &= np.isfinite(below) & np.isfinite(above)
     return np.add(below, above, out=np.zeros_like(low), where=is_stepped) / 2, ranges
 

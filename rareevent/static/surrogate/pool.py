@@ -1,6 +1,5 @@
 """Many cheap weighted points, in and around the surrogate's event."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,41 +8,18 @@ from scipy import special
 from scipy.stats import qmc
 
 from rareevent.arrays import Floats, Ints
+from rareevent.static.normal_problem import FunctionProblem
+from rareevent.static.solver import solve
+from rareevent.static.surrogate.clusters import Gaussian, Mixture, fit_clusters
 from rareevent.static.surrogate.model import Prediction, Surrogate
 
 REPLICATES = 16
-_SPLITS, _FEW_CLUSTERS, _MOST_CLUSTERS = 8, 12, 48
-_EVEN = 0.2  # the effective share of a pool that places the clusters
-_LONGEST = 1.3  # a half-space gives no direction a variance above 1
 _ROUND_SIZE, _STARTS, _MOST_SEEDS = 2_000, 10, 100
 _GRADIENT_STEP = 0.02
-_LEAST_VARIANCE = 0.55  # above 1/2, so that the weights have a finite variance
+_CORE_CALLS = 80_000
 _ELITE = 0.1
 _FEWEST_HITS = 0.03
-_AMPLE_SIZE = 0.05  # the effective share of a pool at which its proposal needs no more rounds
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    """``mean + normals @ factor``, where a number stands for that multiple of the identity."""
-
-    mean: Floats
-    factor: Floats | float = 1.0
-
-    def place(self, normals: Floats) -> Floats:
-        return self.mean + np.dot(normals, self.factor)
-
-    def log_density(self, points: Floats) -> Floats:
-        """Up to the constant that all Gaussians share."""
-        if isinstance(self.factor, float):
-            inverse, log_volume = 1 / self.factor, len(self.mean) * math.log(self.factor)
-        else:
-            inverse, log_volume = np.linalg.inv(self.factor), np.linalg.slogdet(self.factor)[1]
-        normals = np.dot(points - self.mean, inverse)
-        return -0.5 * np.einsum("ij,ij->i", normals, normals) - log_volume
-
-
-Mixture = list[tuple[Gaussian, float]]
+AMPLE_SHARE = 0.05  # the effective share of a pool at which its proposal needs no more rounds
 
 
 @dataclass(frozen=True)
@@ -77,6 +53,12 @@ class Pool:
         """Weights for the law that the proposal should follow: the event and its fringe."""
         return self.weights * self.nearness**3
 
+    @property
+    def effective_share(self) -> float:
+        """Kish's effective size for the target, over the number of points."""
+        target = self.target / (self.target.max() or 1.0)
+        return float(target.sum() ** 2 / (target @ target + 1e-300)) / len(target)
+
     def doubt(self, spread: float, reach: float = 1.0) -> Floats:
         """The chance of a wrong label, were errors ``spread`` standard deviations in size.
 
@@ -102,9 +84,8 @@ def track_event(
         counts = rng.multinomial(size, _shares(mixture))
         blocks = [rng.standard_normal((count, dimension)) for count in counts]
         pool = _weigh(surrogate, mixture, blocks, np.zeros(size, dtype=np.int64))
-        target = pool.target / (pool.target.max() or 1.0)
-        fitted = _fit(pool.points, target)
-        if pool.probability and target.sum() ** 2 > _AMPLE_SIZE * size * (target @ target):
+        fitted = fit_clusters(pool.points, pool.target)
+        if pool.probability and pool.effective_share > AMPLE_SHARE:
             break
     return fitted, pool
 
@@ -161,6 +142,29 @@ def even_pool(surrogate: Surrogate, fitted: Mixture, size: int, rng: np.random.G
     return _weigh(surrogate, mixture, blocks, replicates)
 
 
+def with_sampled_core(
+    surrogate: Surrogate, pool: Pool, step_edges: dict[int, Floats], rng: np.random.Generator
+) -> Pool:
+    """The event and its nearest fringe drawn again by the default, where clusters fit badly."""
+    dimension, clearance = pool.points.shape[1], pool.prediction.clearance
+    level = min(float(clearance[pool.nearness >= 0.5].min()), 0.0)
+    problem = FunctionProblem(
+        lambda points: surrogate.predict(points).clearance, dimension, level, _CORE_CALLS
+    )
+    problem.step_edges = step_edges
+    final = solve(problem, rng).final
+    sample, rows, outside = final.sample, final.kept_rows, clearance < level
+    if not len(rows) or sample.replicate_count % REPLICATES:
+        return pool
+    weights = np.exp(sample.log_weights) / sample.replicate_count
+    kept = weights[rows] * weights[sample.scores >= level].sum() / weights[rows].sum()
+    points = np.vstack([final.kept_points, pool.points[outside]])
+    replicates = np.append(sample.replicates[rows] % REPLICATES, pool.replicates[outside])
+    return Pool(
+        points, np.append(kept, pool.weights[outside]), replicates, surrogate.predict(points)
+    )
+
+
 def with_defences(fitted: Mixture, dimension: int) -> Mixture:
     """``fitted``, beside the inputs' own law and wider ones."""
     wide = [(Gaussian(np.zeros(dimension), scale), 0.05) for scale in (1.0, 1.7, 3.0)]
@@ -185,81 +189,3 @@ def _weigh(surrogate: Surrogate, mixture: Mixture, normals: list[Floats], replic
     counts = np.array([len(block) for block in normals], dtype=np.float64)
     weights = np.exp(_log_weights(mixture, counts, points))
     return Pool(points, weights, replicates, surrogate.predict(points))
-
-
-def _capped(weights: Floats, size: float) -> Floats:
-    """The largest weights cut down, until their effective number is ``size`` or half of all."""
-    ordered = np.sort(weights / weights.max())
-    above = np.arange(len(ordered))[::-1]
-    totals, squares = (
-        np.cumsum(ordered) + above * ordered,
-        np.cumsum(ordered**2) + above * ordered**2,
-    )
-    enough = np.flatnonzero(totals**2 >= min(size, len(ordered) / 2) * squares)
-    capped = np.minimum(weights / weights.max(), ordered[enough[-1]])
-    return capped / capped.sum()
-
-
-def _fit(points: Floats, weights: Floats) -> Mixture:
-    """Gaussians at k-means clusters, which are split while they are longer than one mode can be."""
-    kept = weights > 1e-100 * weights.max()
-    if not kept.any():
-        return []
-    points, weights, dimension = points[kept], weights[kept], points.shape[1]
-    evened = _capped(weights, _EVEN * len(weights))
-    labels = np.zeros(len(points), dtype=np.int64)
-    for _ in range(_SPLITS):
-        groups = [labels == label for label in np.unique(labels)]
-        centres = np.vstack([_halves(points[rows], evened[rows]) for rows in groups])
-        if len(centres) == len(groups) or len(groups) > _MOST_CLUSTERS / 2:
-            break
-        for _ in range(4):
-            labels = ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
-            members = (labels == np.unique(labels)[:, None]) * evened
-            centres = members @ points / members.sum(axis=1, keepdims=True)
-    groups = [labels == label for label in np.unique(labels)]
-    # A thin or closed event needs narrow Gaussians, beside those that keep the weights tame.
-    floors = (_LEAST_VARIANCE, 0.0) if len(groups) <= _FEW_CLUSTERS else (_LEAST_VARIANCE,)
-    return [
-        (
-            _gaussian(points[rows], _capped(weights[rows], 20 + 2 * dimension), floor),
-            (weights[rows].sum() / weights.sum() + evened[rows].sum()) / (2 * len(floors)),
-        )
-        for rows in groups
-        for floor in floors
-    ]
-
-
-def _principal_axes(points: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, float]:
-    """The mean, the rising variances and their axes, and the spread that noise gives to those."""
-    weights = weights / weights.sum()
-    mean = weights @ points
-    variances, axes = np.linalg.eigh((points - mean).T * weights @ (points - mean))
-    return mean, variances, axes, math.sqrt(points.shape[1] * (weights @ weights))
-
-
-def _halves(points: Floats, weights: Floats) -> Floats:
-    """The cluster's centre, or two along its longest axis."""
-    mean, variances, axes, noise = _principal_axes(points, weights)
-    if variances[-1] < _LONGEST * (1 + noise) ** 2 or len(points) < 20:
-        return mean[None]
-    return mean + np.outer([-0.8, 0.8], math.sqrt(variances[-1]) * axes[:, -1])
-
-
-def _gaussian(points: Floats, weights: Floats, floor: float) -> Gaussian:
-    """Variances that differ by no more than noise (Marchenko and Pastur) are made equal."""
-    mean, variances, axes, noise = _principal_axes(points, weights)
-    common = variances.mean()
-    alike = (variances < common * (1 + noise) ** 2) & (
-        variances > common * (1 - min(noise, 1)) ** 2 - 1e-9
-    )
-    variances = np.where(alike, variances @ alike / max(alike.sum(), 1), variances)
-    variances = variances + (common + 1e-12) * noise**2 / len(mean)
-    root = (
-        axes
-        * np.sqrt(np.maximum(variances, (1.5 * variances).clip(floor, _LEAST_VARIANCE)))
-        @ axes.T
-    )
-    # Sobol' points are most even in their first coordinate, so that one crosses the boundary.
-    turn = np.linalg.qr(np.column_stack([mean, np.eye(len(mean))]))[0]
-    return Gaussian(mean, turn.T @ root)

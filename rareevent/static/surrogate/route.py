@@ -12,14 +12,16 @@ from rareevent.static.inputs import Inputs
 from rareevent.static.modes import FailureMode, Hits, input_importance
 from rareevent.static.result import EventSamples
 from rareevent.static.surrogate.audit import audit
+from rareevent.static.surrogate.clusters import Mixture
 from rareevent.static.surrogate.learning import Learned, learn_in_rounds, probes
 from rareevent.static.surrogate.model import Calls, Responses, Surrogate
 from rareevent.static.surrogate.pool import (
-    Mixture,
+    AMPLE_SHARE,
     Pool,
     even_pool,
     nearest_boundary_points,
     track_event,
+    with_sampled_core,
 )
 from rareevent.stats.audited_sample import AuditedSample
 from rareevent.stats.estimate import Estimate
@@ -71,9 +73,11 @@ class Pilot:
             calls = min(calls, _wanted_audit(learned, self.relative_error))
         proposal = learned.proposal
         for _ in range(2):
-            proposal, _ = track_event(surrogate, proposal, learned.hits, 3, rng)
+            proposal, trial = track_event(surrogate, proposal, learned.hits, 3, rng)
         size = _pool_size(learned, calls, self.relative_error)
         pool = even_pool(surrogate, proposal, size, rng)
+        if trial.probability and trial.effective_share < AMPLE_SHARE:
+            pool = with_sampled_core(surrogate, pool, self.inputs.step_edges, rng)
         sample = audit(surrogate, pool, learned.spread, calls, rng)
         estimate = sample.exceedance(surrogate.question.threshold)
         return Answer(estimate, sample, *_describe(surrogate, self.inputs, proposal, pool, sample))
