@@ -1,7 +1,7 @@
 """Expected counts of word n-grams: our lookahead beside the paper's, on the same completions.
 
 The paper's setting is ``--model gpt2 --samples 4000 --ngrams 7647 --text FILE``, with the English
-texts of MECO in the file.
+texts of MECO in the file. Intervals are 95%, from a paired bootstrap over completions.
 """
 
 import argparse
@@ -29,16 +29,25 @@ have found that the number of birds in the valley is growing again, because the 
 than it used to be. Children learn about these changes at school, and some of them help to count
 the nests every spring."""
 LONGEST = 6
+RESAMPLES = 500
 
 
 class Measured(NamedTuple):
-    means: Floats
+    """Row 0 is the sample itself, and each other row a bootstrap resample of its completions."""
+
+    means: Floats  # (1 + RESAMPLES, phrases)
     variances: Floats
     work: int
 
     @property
     def costs(self) -> Floats:
         return self.variances * self.work
+
+
+def with_interval(values: Floats) -> str:
+    """The sample's value, and the middle 95% of the resamples'."""
+    low, high = np.percentile(values[1:], [2.5, 97.5])
+    return f"{values[0]:.3g} ({low:.3g} to {high:.3g})"
 
 
 def ngrams_of(text: str) -> list[str]:
@@ -59,7 +68,14 @@ def measure(
     observable = EachCount(phrases, lookahead=lookahead)
     with Run("n-grams", {}, RunOptions(seed)) as run:
         terms = collect_terms(start, [observable], tokens.shape[1], len(tokens), run, tokens=tokens)
-    return Measured(terms.potential.mean(axis=0), terms.potential.var(axis=0, ddof=1), terms.work)
+    # The seed pairs the resamples of both estimators.
+    size = len(tokens)
+    drawn = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), RESAMPLES)
+    shares = np.vstack([np.ones(size), drawn]) / size
+    means = shares @ terms.potential
+    deviations = terms.potential - means[0]
+    variances = (shares @ deviations**2 - (shares @ deviations) ** 2) * size / (size - 1)
+    return Measured(means, variances, terms.work)
 
 
 def one_at_a_time(start: Prefixes, tokens: Ints, phrases: list[str], seed: int) -> None:
@@ -69,12 +85,11 @@ def one_at_a_time(start: Prefixes, tokens: Ints, phrases: list[str], seed: int) 
     for phrase in phrases:
         ours = measure(start, tokens, [phrase], "all", seed)
         paper = measure(start, tokens, [phrase], "canonical", seed)
-        gains.append(float(paper.costs[0] / ours.costs[0]))
-        means = f"{ours.means[0]:.3g} | {paper.means[0]:.3g}"
-        print(
-            f"| {phrase} | {means} | {ours.work:,} | {paper.work:,} | {gains[-1]:.2f} |", flush=True
-        )
-    print(f"\nMedian gain in variance x tokens: {np.median(gains):.2f}\n")
+        gains.append(paper.costs[:, 0] / ours.costs[:, 0])
+        means = f"{ours.means[0, 0]:.3g} | {paper.means[0, 0]:.3g}"
+        work = f"{ours.work:,} | {paper.work:,}"
+        print(f"| {phrase} | {means} | {work} | {with_interval(gains[-1])} |", flush=True)
+    print(f"\nMedian gain in variance x tokens: {with_interval(np.median(gains, axis=0))}\n")
 
 
 def together(start: Prefixes, tokens: Ints, phrases: list[str], lengths: Ints, seed: int) -> None:
@@ -90,7 +105,7 @@ def together(start: Prefixes, tokens: Ints, phrases: list[str], lengths: Ints, s
     groups = {"1": lengths == 1, "2": lengths == 2, "3 or more": lengths >= 3, "all": lengths > 0}
     for name, chosen in groups.items():
         ratios = (paper.costs / ours.costs, against_plain, by_proxy)
-        medians = " | ".join(f"{np.median(ratio[chosen]):.3g}" for ratio in ratios)
+        medians = " | ".join(with_interval(np.median(ratio[:, chosen], 1)) for ratio in ratios)
         print(f"| {name} | {chosen.sum()} | {medians} |")
 
 

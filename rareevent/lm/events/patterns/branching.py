@@ -65,6 +65,7 @@ class Brancher:
     def __init__(self, automaton: TokenAutomaton, max_tokens: int) -> None:
         self._automaton, self._max_tokens = automaton, max_tokens
         self.nodes = {Node(None, (0, automaton.automaton.columns)): 0}
+        self.reaches = [0, automaton.automaton.columns]  # the two ends for each node
         self._numbered: dict[Place, Ints] = {}  # the number and reach of each move's node
         self._edges = lru_cache(maxsize=2**12)(self._focused)
 
@@ -105,11 +106,17 @@ class Brancher:
             tables,
         )
 
+    def _number(self, node: Node) -> int:
+        if node not in self.nodes:
+            self.nodes[node] = len(self.nodes)
+            self.reaches += node.reach
+        return self.nodes[node]
+
     def _focused(self, place: Place, column: int) -> Edges:
         """A place's edges toward a column, whose moves lead to this search's numbers."""
         edges = self._automaton.edges(place)
         if place not in self._numbered:
-            numbers = [(self.nodes.setdefault(n, len(self.nodes)), *n.reach) for n in edges.nodes]
+            numbers = [(self._number(node), *node.reach) for node in edges.nodes]
             self._numbered[place] = np.array(numbers, np.int64).reshape(-1, 3)[edges.moves[:, 1]]
         numbers, lows, highs = self._numbered[place].T
         moves = np.column_stack([edges.moves[:, 0], numbers])

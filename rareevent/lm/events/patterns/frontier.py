@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.lm.engine.network import distinct_rows
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.events.patterns.token_automaton import Place, Text
@@ -15,6 +16,7 @@ _MOST_NEW_CELLS = 4_000_000  # tokens of the rows that a frontier holds
 _CELLS_PER_BRANCH = 20
 # A light branch may be the one whose context suits the rest of the phrase.
 _TEMPERING = 0.8
+_FREE_COPIES = 8  # equal rows cost the model nothing, but the host still handles each
 
 
 @dataclass(frozen=True)
@@ -207,10 +209,32 @@ class Frontier:
 
 
 def roulette(
-    parents: Rows, branches: Branches, copies: Floats, rng: np.random.Generator, limit: float
+    parents: Rows,
+    branches: Branches,
+    copies: Floats,
+    rng: np.random.Generator,
+    limit: float,
+    *,
+    stay_equal: bool,
 ) -> Rows:
-    """The rows that at most ``limit`` survivors lead to, with the states before their tokens."""
-    survivors = resample(branches, _chances(copies, limit), rng)
+    """The rows that at most ``limit`` survivors lead to, with the states before their tokens.
+
+    Rows that are equal and ``stay_equal`` are read once, and count once. So where one of them is
+    wanted for certain, more go on, and their samples share its weight evenly.
+    """
+    # In this order each sample, too, keeps close to its expected number.
+    order = np.argsort(parents.owners[branches.rows], kind="stable")
+    branches, copies, kinds = branches.select(order), copies[order], np.arange(len(order))
+    if stay_equal:
+        keys = _kinds(parents.prefixes)[1][branches.rows] * parents.prefixes.model.vocab_size
+        kinds = np.unique(keys + branches.tokens, return_inverse=True)[1]
+    wanted = np.bincount(kinds, copies)
+    chances = _chances(wanted, limit)[kinds]
+    sure = chances == 1
+    shares = np.divide(copies, wanted[kinds], out=np.zeros(len(copies)), where=copies > 0)
+    evenly = np.minimum(_FREE_COPIES * np.maximum(copies, shares), 1.0)
+    parts = (sure, evenly), (~sure, chances * shares)
+    survivors = join([resample(branches.select(own), each[own], rng) for own, each in parts])
     rows = parents.select(survivors.rows)
     return replace(
         rows,
@@ -220,10 +244,18 @@ def roulette(
     )
 
 
-def read_in_chunks(rows: Rows) -> Iterator[tuple[Rows, NextTokens]]:
-    """The rows, a batch at a time, with their next-token distributions."""
-    size = rows.prefixes.batch_size
-    for first in range(0, len(rows), size):
-        chunk = rows.select(np.arange(first, min(first + size, len(rows))))
-        next_tokens = chunk.prefixes.next_tokens()
-        yield replace(chunk, prefixes=chunk.prefixes.bare()), next_tokens
+def read_in_chunks(rows: Rows) -> Iterator[tuple[Rows, NextTokens, int]]:
+    """The rows, a batch at a time, with their next-token distributions and how many differ."""
+    if not len(rows):
+        return
+    (firsts, kinds), size = _kinds(rows.prefixes), rows.prefixes.batch_size
+    for first in range(0, len(firsts), size):
+        distinct = rows.prefixes.select(firsts[first : first + size])
+        next_tokens, own = distinct.next_tokens(), np.flatnonzero(kinds // size == first // size)
+        chunk = replace(rows.select(own), prefixes=distinct.bare().select(kinds[own] - first))
+        yield chunk, next_tokens.select(kinds[own] - first), len(distinct)
+
+
+def _kinds(prefixes: Prefixes) -> tuple[Ints, Ints]:
+    """The first of each set of equal rows, and each row's set."""
+    return distinct_rows(np.column_stack([prefixes.origins, prefixes.tokens]))

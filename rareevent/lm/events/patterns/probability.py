@@ -31,6 +31,8 @@ from rareevent.stats.estimate import Estimate
 from rareevent.stats.trust import allow_for_unseen_terms, replicate_doubt
 
 _FEWEST_SAMPLES = 4
+_WORTH_A_PILOT = 48  # samples; a smaller batch is not made from what others left
+_SHORT = 12  # tokens; a longer occurrence takes more of the budget from the samples
 _CLONE_SHARE = 0.8  # of the plain completions' cost
 
 
@@ -60,7 +62,11 @@ class LookaheadEstimator:
 
     def estimate(self, start: Prefixes, budget: int, run: Run) -> PhraseProbability:
         fixed = self._allowance(0)
-        costs = {"row_cost": self._allowance(1) - fixed, "batch_cost": fixed}
+        costs = {
+            "row_cost": self._allowance(1) - fixed,
+            "batch_cost": fixed,
+            "fewest": _WORTH_A_PILOT,
+        }
         batch = joined(spend_in_batches(self._batch, start, self.max_tokens, run, budget, **costs))
         hits, tokens = batch["hits"], batch["example_tokens"]
         plain = Estimate.from_hits(hits.sum(), len(hits), work_unit="tokens")
@@ -84,8 +90,10 @@ class LookaheadEstimator:
         )
 
     def _allowance(self, samples: int) -> int:
-        """The most that a batch costs: each sample, and twice as much again for each occurrence."""
-        return ((1 + 2 * self.needed) * samples + LEAST_ALLOWANCE) * self.max_tokens
+        """The most that a batch costs: each sample, and a multiple of that for its lookahead."""
+        tokens = min(self.event(1).length, self.max_tokens)
+        multiple = 2 * self.needed + 6 * max(tokens - _SHORT, 0) / self.max_tokens
+        return (math.ceil(1 + multiple) * samples + LEAST_ALLOWANCE) * self.max_tokens
 
     def _batch(self, prefixes: Prefixes, rng: np.random.Generator) -> Batch:
         prefixes, samples, max_tokens = prefixes.metered(), len(prefixes), self.max_tokens
@@ -95,7 +103,7 @@ class LookaheadEstimator:
         splitter = ContextSplitter(search, prefixes.model, automaton.cues, clones)
         completions = decode(prefixes, max_tokens, rng, [splitter, search])
         hits = automaton.counts(completions.texts)
-        terms, log_scales = search.finish(hits, self._allowance(samples) - splitter.rows_read)
+        terms, log_scales = search.finish(hits, self._allowance(samples) - completions.work)
         examples = search.examples or [
             (completions.tokens[row], search.log_weights[row]) for row in np.flatnonzero(hits)
         ]
@@ -108,8 +116,8 @@ class LookaheadEstimator:
             "example_tokens": padded([tokens for tokens, _ in examples], max_tokens),
             "example_log_weights": np.array([log_weight for _, log_weight in examples]),
             "work": np.asarray(prefixes.meter.tokens),
-            # Equal rows are read once, but are charged in full so that the run ends.
-            "charge": np.asarray(max(splitter.rows_read + search.spent, prefixes.meter.tokens)),
+            # Equal samples are read once, but are charged in full so that the run ends.
+            "charge": np.asarray(max(splitter.rows_read, prefixes.meter.tokens)),
         }
 
 

@@ -14,8 +14,8 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.decoding import Hook, Step, decode
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.events.patterns.automata.base import Automaton
-from rareevent.lm.events.patterns.frontier import Rows, Traffic, roulette
-from rareevent.lm.events.patterns.lookahead import Lookahead
+from rareevent.lm.events.patterns.frontier import Branches, Rows, Traffic, roulette
+from rareevent.lm.events.patterns.lookahead import LATER, REFUND, Lookahead
 from rareevent.lm.events.patterns.token_automaton import Text, TokenAutomaton, token_automaton
 
 # ``finish`` needs an allowance of this many rows for each of max_tokens.
@@ -116,8 +116,8 @@ class Search(Hook):
         # Only the other samples choose a sample's route, so that the choice biases nothing.
         has_one = read[: self._samples] > 0
         is_rare = (has_one.sum(axis=0) - has_one < _COMMON)[families]
-        gains = gains.select(~(is_rare[gains.rows, gains.labels] & (gains.tokens > 0)))
-        parts = [(gains.rows, gains.labels, gains.log_weights, np.ones(len(gains.rows)))]
+        gains = gains.select(~(is_rare[gains.rows, gains.labels] & (gains.tokens == LATER)))
+        parts = [(gains.rows, gains.labels, gains.log_weights, _signs(gains))]
         misread = (counts - read) * ~((read > 0) & is_rare)
         rows, columns = np.nonzero(misread)
         parts.append((rows, columns, self.log_weights[rows], misread[rows, columns]))
@@ -140,7 +140,7 @@ class Search(Hook):
         traffic = Traffic.none(parents.prefixes)
         _, copies = traffic.admit(firsts, parents.prefixes, lookahead.continuations)
         limit = max(((allowance - self.spent) / self._max_tokens - 2) / 2, 1.0)
-        return roulette(parents, firsts, copies, self._rng, limit)
+        return roulette(parents, firsts, copies, self._rng, limit, stay_equal=False)
 
     def _continue(self, firsts: Rows, allowance: float) -> Floats:
         """For each unit of weight: the later occurrences, and what the automaton misread."""
@@ -162,10 +162,16 @@ class Search(Hook):
         self.spent += drawn
         if lookahead is not None:
             later = lookahead.finish(allowance - drawn)
-            values += np.bincount(later.rows, np.exp(later.log_weights), len(firsts))
+            later = later.select(later.labels == firsts.nodes[later.rows])
+            sizes = _signs(later) * np.exp(later.log_weights)
+            values += np.bincount(later.rows, sizes, len(firsts))
             self.spent += lookahead.spent
         self.examples = [
             (ends.tokens[row], firsts.log_weights[row]) for row in np.flatnonzero(true)
         ]
         # Each occurrence that the last token confirms has led here.
         return values / confirmed
+
+
+def _signs(gains: Branches) -> Floats:
+    return np.where(gains.tokens == REFUND, -1.0, 1.0)

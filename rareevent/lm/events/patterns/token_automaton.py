@@ -6,7 +6,6 @@ only before it. It gains what the first finds and the second does not, and ends 
 Over all of a text's tokens these differences add up to the text's count.
 """
 
-import hashlib
 import threading
 import weakref
 from collections import Counter
@@ -23,18 +22,20 @@ from rareevent.lm.events.patterns.automata.base import END, Automaton, Found, Sp
 from rareevent.lm.events.patterns.automata.copying import Copying, Source, find_sources
 from rareevent.lm.events.patterns.text import fold_character
 from rareevent.lm.events.patterns.token_trie import (
-    IRRELEVANT,
-    KNOWN,
-    SETTLED,
+    NOTHING,
     UNKNOWN,
     TokenTrie,
+    masks_below,
     split_unfinished,
     token_trie,
+    walk,
 )
 
 _MOST_LISTED = 8  # tokens that act alike; of more, a lookahead draws some by their mass
 _MOST_CELLS = 2**24  # of the table of characters, which is then begun anew
 _ANY_TAIL = b"\xf4"  # stands for the unfinished characters that the automaton does not name
+_MASK_BITS = 61  # for kinds of character, which share them if there are more
+_TAIL_BIT = 1 << _MASK_BITS
 
 
 class Text(NamedTuple):
@@ -174,21 +175,21 @@ class TokenAutomaton:
         if fed.own == fed.rival and not may_part:
             return None, fed.found, last_gains
         has_rival = fed.rival is not None and automaton.node(fed.rival) is not None
-        tail = fed.unfinished if fed.unfinished in self._named_tails else _ANY_TAIL
+        tail = fed.unfinished if fed.unfinished in self._named_tails else b""
         label = automaton.node(fed.own), has_rival, fed.has_won, tail
         reach = (0, automaton.columns) if may_part else automaton.reach(fed.own)
         return Node(label, reach), fed.found, last_gains
 
     def _edges(self, place: Place) -> Edges:
         with self._lock:
-            effects, tokens, kinds = self._tabulate(place)
-            sizes = np.bincount(kinds, minlength=len(effects))
-            is_wide = sizes > _MOST_LISTED
-            numbers = np.cumsum(is_wide) * is_wide  # class 0 holds all the other tokens
-            classes = self._shared_classes(tokens, numbers[kinds]) if is_wide.any() else None
+            effects, runs = self._tabulate(place)
+            firsts, ends, kinds = runs.T
+            is_wide = np.bincount(kinds, ends - firsts, len(effects)) > _MOST_LISTED
+            numbers, wide = np.cumsum(is_wide) * is_wide, is_wide[kinds]
+            classes = self._shared_classes(firsts[wide], ends[wide], numbers[kinds[wide]])
         members: list[list[int]] = [[~number] if number else [] for number in numbers.tolist()]
-        for token, kind in np.column_stack([tokens, kinds])[~is_wide[kinds]].tolist():
-            members[kind].append(token)
+        for first, end, kind in runs[~wide].tolist():
+            members[kind] += self.trie.tokens[first:end].tolist()
         nodes: dict[Node, int] = {}
         tables: tuple[list[tuple[int, int]], ...] = [], [], []
         for (node, gains, last_gains), own in zip(effects, members, strict=True):
@@ -198,48 +199,43 @@ class TokenAutomaton:
         moves, gains, last_gains = (np.array(table, np.int64).reshape(-1, 2) for table in tables)
         return Edges(moves, gains, last_gains, tuple(nodes), classes)
 
-    def _shared_classes(self, tokens: Ints, numbers: Ints) -> TokenClasses:
-        """Many places have the same classes, which a device then holds once."""
-        table = np.zeros(len(self.trie.pieces), np.int16)
-        table[tokens] = numbers
-        key = hashlib.blake2b(table.data).digest()
-        if (classes := self._classes.get(key)) is None:
+    def _shared_classes(self, firsts: Ints, ends: Ints, numbers: Ints) -> TokenClasses | None:
+        """Class 0 holds all other tokens. Many places have the same, which a device holds once."""
+        key = np.concatenate([firsts, ends, numbers]).tobytes()
+        if key and (classes := self._classes.get(key)) is None:
+            table, lengths = np.zeros(len(self.trie.pieces), np.int16), ends - firsts
+            table[self.trie.tokens[ranges(firsts, lengths)]] = np.repeat(numbers, lengths)
             classes = self._classes[key] = TokenClasses(table)
-        return classes
+        return classes if key else None
 
-    def _tabulate(self, place: Place) -> tuple[list[Effect], Ints, Ints]:
-        """The distinct effects, the tokens that have one, and which each has."""
-        singly = sorted(self.trie.stop_tokens)
-        start = place
-        if place.unfinished:  # any token but these leaves the character unfinished for good
-            singly += self.trie.continuations
-            for character in place.unfinished.decode(errors="replace"):
-                start = self._step(start, character, place.unfinished_begins)
+    def _tabulate(self, place: Place) -> tuple[list[Effect], Ints]:
+        """The distinct effects, and runs of the trie's tokens as rows of (first, end, effect)."""
+        tokens, start = self.trie.tokens, place
+        for character in place.unfinished.decode(errors="replace"):  # as most tokens leave it
+            start = self._step(start, character, place.unfinished_begins)
         runs = self._walk(start._replace(unfinished_begins=(False, False)))
         keys = runs[:, 2] * len(self._tails) - runs[:, 3]
         _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        numbers = {_NO_EFFECT: 0}
-        kinds = np.empty(len(firsts), np.int64)
-        for index in np.argsort(firsts).tolist():  # an order that earlier walks do not affect
-            effect = self._walked_effect(*runs[firsts[index], 2:].tolist())
-            kinds[index] = numbers.setdefault(effect, len(numbers))
-        runs, kinds = runs[kinds[inverse] > 0], kinds[inverse][kinds[inverse] > 0]
-        lengths = runs[:, 1] - runs[:, 0]
-        tokens, kinds = self.trie.tokens[ranges(runs[:, 0], lengths)], np.repeat(kinds, lengths)
-        if place.unfinished:
-            walked = ~np.isin(tokens, singly)
-            tokens, kinds = tokens[walked], kinds[walked]
-        for_singles = (self._effect(self._feed(place, token, False)) for token in singly)
-        added = np.array([numbers.setdefault(effect, len(numbers)) for effect in for_singles], int)
-        tokens = np.concatenate([tokens, np.array(singly, np.int64)[added > 0]])
-        return list(numbers)[1:], tokens, np.concatenate([kinds, added[added > 0]]) - 1
+        numbers, kinds = {_NO_EFFECT: -1}, np.empty(len(firsts), np.int64)
+        order = np.argsort(firsts)  # which earlier walks do not affect
+        for index, (state, tail) in zip(order, runs[firsts[order], 2:].tolist(), strict=True):
+            kinds[index] = numbers.setdefault(self._walked_effect(state, tail), len(numbers) - 1)
+        walked_from = self.trie.continuations if place.unfinished else 0
+        runs = np.column_stack([np.maximum(runs[:, :2], walked_from), kinds[inverse]])
+        stops = range(len(tokens) - len(self.trie.stop_tokens), len(tokens))
+        singles = []
+        for index in (*range(walked_from), *stops):
+            effect = self._effect(self._feed(place, int(tokens[index]), False))
+            singles.append((index, index + 1, numbers.setdefault(effect, len(numbers) - 1)))
+        runs = np.vstack([runs, np.array(singles, np.int64).reshape(-1, 3)])
+        return list(numbers)[1:], runs[(runs[:, 2] >= 0) & (runs[:, 0] < runs[:, 1])]
 
     def _walk(self, start: Place) -> Ints:
         if self._table.size > _MOST_CELLS:
             self._clear()
-        first = self._number(start)
+        first, trie = self._number(start), (self.trie.nodes, self._below, self._symbols)
         while True:
-            runs, unknown = self.trie.walk(self._symbols, self._table, self._status, first)
+            runs, unknown = walk(*trie, self._table, self._exits, first)
             if not len(unknown):
                 return runs
             for state in set(unknown.tolist()):
@@ -274,7 +270,8 @@ class TokenAutomaton:
             row[symbol] = after(symbol)
         if place.drops_space and " " in self._characters_of:
             row[self._characters_of.index(" ")] = self._number(place._replace(drops_space=False))
-        self._table[state], self._status[state] = row, KNOWN
+        self._table[state] = row
+        self._exits[state] = np.bitwise_or.reduce(self._masks[row != state], initial=_TAIL_BIT)
 
     def _number(self, place: Place) -> int:
         number = self._numbers.setdefault(place, len(self._places))
@@ -282,17 +279,15 @@ class TokenAutomaton:
             self._places.append(place)
             if number == len(self._table):
                 self._table = np.concatenate([self._table, np.zeros_like(self._table)])
-                self._status = np.concatenate([self._status, np.zeros_like(self._status)])
-            ended = SETTLED if place.found else IRRELEVANT
-            self._status[number] = ended if place.own is None else UNKNOWN
+                self._exits = np.concatenate([self._exits, self._exits])
+            self._exits[number] = 0 if place.own is None else UNKNOWN
         return number
 
     def _clear(self) -> None:
-        self._numbers: dict[Place, int] = {}
-        self._places: list[Place] = []
+        self._numbers, self._places = {Place(None, None): NOTHING}, [Place(None, None)]
         self._effects: dict[tuple[int, int], Effect] = {}
         self._table = np.zeros((16, len(self._characters_of)), np.int32)
-        self._status = np.zeros(16, np.uint8)
+        self._exits = np.zeros(16, np.int64)
 
     def _number_symbols(self) -> None:
         """One symbol for each character that the automaton names, and for each kind of the rest."""
@@ -318,6 +313,9 @@ class TokenAutomaton:
         self._tails = [b"", _ANY_TAIL, *sorted(self._named_tails.intersection(self.trie.tails))]
         places = {tail: index for index, tail in enumerate(self._tails)}
         self._symbols = np.array(symbols + [-places.get(tail, 1) for tail in self.trie.tails], int)
+        self._masks = 1 << self._kind_of % _MASK_BITS
+        masks = np.where(self._symbols < 0, _TAIL_BIT, self._masks[np.maximum(self._symbols, 0)])
+        self._below = masks_below(self.trie.nodes, masks)
 
 
 def token_automaton(automaton: Automaton, prefixes: Prefixes, max_tokens: int) -> TokenAutomaton:

@@ -12,8 +12,8 @@ from rareevent.compiled import cached_njit
 from rareevent.lm.engine.model import Model
 from rareevent.lm.engine.vocabulary import Vocabulary
 
-# What is known of a state in a walk. The last two stay the same to the token's end.
-UNKNOWN, KNOWN, SETTLED, IRRELEVANT = range(4)
+NOTHING = 0  # in a walk, the state of the tokens that have no effect
+UNKNOWN = -1  # the exits of a state whose row has not been filled
 
 
 def split_unfinished(data: bytes) -> tuple[str, bytes]:
@@ -25,7 +25,7 @@ def split_unfinished(data: bytes) -> tuple[str, bytes]:
 class TokenTrie:
     """The nodes are in preorder. A token's unfinished bytes are one last step, a *tail*.
 
-    Stop tokens are no part of any text, so the trie leaves them out.
+    ``tokens`` are in the trie's order. Stop tokens are no part of any text, and come last.
     """
 
     def __init__(self, vocabulary: Vocabulary, stop_tokens: frozenset[int]) -> None:
@@ -39,27 +39,20 @@ class TokenTrie:
             if token not in stop_tokens
         }
         self.tails = sorted({tail for _, tail in parts.values()} - {b""})
-        self.characters = sorted({character for text, _ in parts.values() for character in text})
+        # Step 0 opens the tokens that begin inside a character, so that they come first.
+        characters = sorted({character for text, _ in parts.values() for character in text})
+        self.characters = ["\ufffd", *characters]
         steps = {step: index for index, step in enumerate([*self.characters, *self.tails])}
-        spelled = sorted(
-            ([*map(steps.__getitem__, text), *[steps.get(tail, 0)] * bool(tail)], token)
-            for token, (text, tail) in parts.items()
-        )
-        self.tokens = np.array([token for _, token in spelled], np.int64)  # in the trie's order
-        self._nodes = _preorder([path for path, _ in spelled])
-        # After an unfinished character, these may continue it or leave it open.
-        self.continuations = [
-            token for token in parts if not self.pieces[token] or self.pieces[token][0] >> 6 == 2
-        ]
-
-    def walk(self, symbols: Ints, table: Ints, status: Ints, start: int) -> tuple[Ints, Ints]:
-        """Run ``table[state, symbol]`` over every token, from ``start``.
-
-        ``symbols`` has one entry for each character, and a negative one for each tail. Returns
-        runs of ``tokens``, as rows of (first, end, state, tail's symbol or 0), and the states whose
-        rows were needed but unknown.
-        """
-        return _walk(self._nodes, symbols, table, status, start)
+        spelled = []
+        for token, (text, tail) in parts.items():
+            path = [steps[step] for step in (*text, tail) if step]
+            is_inside = bool(path) and self.pieces[token][0] >> 6 == 0b10
+            spelled.append(([0, *path[1:]] if is_inside else path, token))
+        spelled.sort()
+        self.tokens = np.array([*(token for _, token in spelled), *sorted(stop_tokens)], np.int64)
+        # So many tokens, the first, may go on with an unfinished character or leave it open.
+        self.continuations = sum(path[:1] <= [0] for path, _ in spelled)
+        self.nodes = _preorder([path for path, _ in spelled])
 
     def usual_spelling(self, phrase: str) -> tuple[int, ...]:
         """The tokenizer's tokens for the phrase after a space; none if it cannot spell it."""
@@ -109,7 +102,27 @@ def _preorder(paths: Sequence[list[int]]) -> Ints:
 
 
 @cached_njit(nogil=True)
-def _walk(nodes: Ints, symbols: Ints, table: Ints, status: Ints, start: int) -> tuple[Ints, Ints]:
+def masks_below(nodes: Ints, masks: Ints) -> Ints:
+    """For each node, the union of the bit masks of the steps beneath it."""
+    below = np.zeros(len(nodes), np.int64)
+    for node in range(len(nodes) - 2, -1, -1):
+        child = node + 1
+        while child < nodes[node, 3]:
+            below[node] |= below[child] | masks[nodes[child, 0]]
+            child = nodes[child, 3]
+    return below
+
+
+@cached_njit(nogil=True)
+def walk(
+    nodes: Ints, below: Ints, symbols: Ints, table: Ints, exits: Ints, start: int
+) -> tuple[Ints, Ints]:
+    """Run ``table[state, symbol]`` over every token, from ``start``.
+
+    ``symbols`` has an entry for each character, and a negative one for each tail. A state changes
+    only on steps in its mask of ``exits``. Returns runs of tokens, as rows of (first, end, state,
+    tail's symbol or 0), and the states whose rows were needed but unknown.
+    """
     runs, unknown = np.empty((len(nodes), 4), np.int64), np.empty(len(nodes), np.int64)
     states = np.empty(len(nodes), np.int64)  # by depth
     node = run_count = unknown_count = 0
@@ -123,11 +136,11 @@ def _walk(nodes: Ints, symbols: Ints, table: Ints, status: Ints, start: int) -> 
             else:
                 state = table[state, symbol]
         states[depth] = state
-        if status[state] == UNKNOWN and beyond > node + 1:
+        if exits[state] == UNKNOWN and beyond > node + 1:
             unknown[unknown_count] = state
             unknown_count += 1
-        node = node + 1 if status[state] == KNOWN else beyond
-        if status[state] == IRRELEVANT or nodes[node, 2] == first:
+        node = node + 1 if exits[state] != UNKNOWN and exits[state] & below[node] else beyond
+        if state == NOTHING or nodes[node, 2] == first:
             continue
         last = runs[run_count - 1]
         if run_count and last[1] == first and last[2] == state and last[3] == tail:

@@ -28,10 +28,10 @@ def errors_from(estimate, truth):
     return abs(estimate.value - truth) / estimate.standard_error
 
 
-def check_all(model, prompt, count, max_tokens, precision=0.1):
+def check_all(model, prompt, count, max_tokens, precision=0.1, budget=15_000):
     counts, probabilities = exact_counts(model, prompt, count, max_tokens)
     mean = lm.expectation(model, prompt, count, max_tokens=max_tokens, samples=1000, rng=1)
-    once = phrase_probability(model, prompt, count, max_tokens=max_tokens, budget=15_000, rng=2)
+    once = phrase_probability(model, prompt, count, max_tokens=max_tokens, budget=budget, rng=2)
     for estimate, truth in (mean, probabilities @ counts), (once, probabilities @ (counts > 0)):
         assert errors_from(estimate, truth) < MOST_ERRORS
         assert estimate.relative_error < precision
@@ -46,7 +46,9 @@ def test_awkward_spellings(phrases, whole_words):
 @pytest.mark.parametrize("tokenizer", ["word", "byte", "piece"])
 @pytest.mark.parametrize("phrase", ["sunset", "sunset the sun", "sun sun"])
 def test_real_checkpoints(tokenizer, phrase):
-    check_all(tiny_model("gpt2", tokenizer), "sun", lm.Count(phrase), 4, precision=0.15)
+    check_all(
+        tiny_model("gpt2", tokenizer), "sun", lm.Count(phrase), 4, precision=0.15, budget=6000
+    )
 
 
 DIGITS = ("</s>", " ", "-", " a", "@", *"0123456789", *(f"{number}" for number in range(10, 22)))
@@ -171,7 +173,7 @@ def test_intervals_cover_where_rare_contexts_hold_much():
     model = lm.TableModel([" a", " topic", " rare", " bird"], probabilities, transitions)
     on_topic = 1 - (1 - 5e-4) ** np.arange(9)
     truth = (on_topic * 1e-6 + (1 - on_topic) * 1e-12).sum()
-    count, options = lm.Count("rare bird"), {"max_tokens": 10, "budget": 30_000}
+    count, options = lm.Count("rare bird"), {"max_tokens": 10, "budget": 20_000}
     runs = [phrase_probability(model, "", count, rng=seed, **options) for seed in range(20)]
     intervals = np.array([run.confidence_interval() for run in runs])
     assert ((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])).sum() >= 15

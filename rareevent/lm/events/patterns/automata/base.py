@@ -10,6 +10,7 @@ import numpy as np
 from rareevent.arrays import Floats
 from rareevent.lm.events.patterns.text import fold
 
+CHARACTERS_PER_TOKEN = 4
 END = ""  # the character after a text's last
 
 State = Any  # hashable, and equal where two texts have the same future
@@ -30,7 +31,7 @@ class Automaton(ABC):
     columns = 1  # the kinds of occurrence that are counted apart
     is_event = False  # whether a text has one occurrence at most
     alphabet: frozenset[str] = frozenset()  # all that ``expected`` can give
-    length: int  # about how many characters the longest occurrence has
+    length: float  # roughly, of an occurrence in tokens
     cues: tuple[str, ...] = ()  # words whose probability rises as an occurrence nears
 
     @abstractmethod

@@ -74,7 +74,7 @@ class Copying(Wrapper):
             self._token_ends |= {offset + end for end in source.token_ends}
             offset += len(source.text) + 1
         self.alphabet |= frozenset(self._text)
-        self.length += max(source.start for source in sources)
+        self.length += max(len(source.token_ends) for source in sources)
 
     def counts(self, texts: Sequence[str]) -> Floats:
         return self.inner.counts(texts)

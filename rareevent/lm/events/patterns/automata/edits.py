@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
 from rareevent.lm.events.patterns.automata.base import (
+    CHARACTERS_PER_TOKEN,
     END,
     Automaton,
     Found,
@@ -29,7 +30,8 @@ class Edits(Automaton):
     def __init__(self, passage: str, edits: int, ignore_case: bool) -> None:
         self._edits, self._ignore_case = edits, ignore_case
         self._words = fold(passage, ignore_case).split()
-        self.start, self.length, self.cues = ((), "", False), len(passage), (passage,)
+        self.start, self.cues = ((), "", False), (passage,)
+        self.length = len(passage) / CHARACTERS_PER_TOKEN
         self.alphabet = frozenset(map(fold_character, "".join(self._words)))
         self._after = lru_cache(maxsize=2**16)(self._aligned)
         self._next_words = lru_cache(maxsize=2**16)(self._candidates)
@@ -75,7 +77,7 @@ class Edits(Automaton):
         if word and not is_partial:
             alignments = self._after(alignments, word, may_begin)
         best = min(alignments, key=lambda pair: (pair[1], -pair[0]), default=None)
-        return (best, min(len(word), 3)) if is_partial else best
+        return (best, len(word) > 2) if is_partial else best
 
     def sources(self, prompt: str) -> list[Span]:
         return shared_spans(" ".join(self._words), prompt, in_part=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.lm.events.patterns.automata.base import (
+    CHARACTERS_PER_TOKEN,
     END,
     Automaton,
     Found,
@@ -33,7 +34,10 @@ class Phrases(Automaton):
         folded = [fold(phrase, ignore_case) for phrase in phrases]
         self._by_column = [list(dict.fromkeys(folded))] if pooled else [[each] for each in folded]
         self.start, self.columns = (GAP, ()), len(self._by_column)
-        self.length, self.cues = max(map(len, folded)), phrases[:_FEW_PHRASES]
+        self.length, self.cues = (
+            max(map(len, folded)) / CHARACTERS_PER_TOKEN,
+            phrases[:_FEW_PHRASES],
+        )
         self._are_few = len(phrases) <= _FEW_PHRASES
         self._children: list[dict[str, tuple[int, ...]]] = [{}]
         self._reaches = [(0, self.columns)]

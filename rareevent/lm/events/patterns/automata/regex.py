@@ -31,9 +31,16 @@ class Regex(Automaton):
         self._classes = [each for each in reads if isinstance(each, re.Pattern)]
         self._classes += self._nfa.neighbours
         self.alphabet = frozenset(fold_character(each) for each in reads if isinstance(each, str))
-        self.start, self.length = ("", frozenset()), 2 * self._nfa.least_width
-        runs = (run[::-1].strip() for run in reversed(self._nfa.words))
+        self.start, self.length = (
+            ("", frozenset()),
+            self._nfa.least_width / 2,
+        )  # classes make short tokens
+        runs = [word for run in reversed(self._nfa.words) if (word := run[::-1].strip())]
         self.cues = tuple(dict.fromkeys(run for run in runs if len(run) >= _LEAST_CUE))
+        if all(
+            isinstance(nodes[reader].reads, str) for reader in self._readers_from(self._nfa.start)
+        ):
+            self.cues = self.cues or tuple(runs[:1])  # such as a currency sign
         self._stand_ins: dict[Hashable, str] = {}
         self._stand_in, self._readers = cache(self._first_alike), cache(self._readers_from)
         self._is_final, self._literals = cache(self._ends_freely), cache(self._literals_from)
