@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -167,7 +168,7 @@ def tail(
     from rareevent import lm
 
     question = f"P({score} {'<=' if lower else '>='} {threshold:g})"
-    options = {"budget": budget, "tail": "lower" if lower else "upper"}
+    options: dict[str, Any] = {"budget": budget, "tail": "lower" if lower else "upper"}
     return over_prompts(ask, question, lm.probability, ask.load(), observable, threshold, **options)
 
 

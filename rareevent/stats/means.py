@@ -194,7 +194,7 @@ def stratified_probability(parts: Sequence[Estimate], weights: ArrayLike, remedy
     limits = np.array([part.log_confidence_interval() for part in parts]) + np.log(weights)[:, None]
     bounds = -math.inf, float(np.logaddexp.reduce(limits[:, 1]))
     if total.scaled_value == 0:
-        first = parts[doubtful.argmax()]
+        first = parts[int(doubtful.argmax())]
         if first.reliable:
             return total
         return total.unreliable(first.status, first.message, log_bounds=bounds)

@@ -51,7 +51,7 @@ def exact(route: str, rate: float) -> float:
 
 
 # The observable, its threshold, and the rates of the risky prompts and the rest.
-ROUTES = {
+ROUTES: dict[str, tuple[Any, ...]] = {
     "lookahead": (lm.Count("aba", whole_words=False), 1, 0.01, 0.0005),
     "guided": (count_a, 7, 0.03, 0.008),
     "plain": (lambda text: "aba" in text, 1, 0.3, 0.005),

@@ -143,7 +143,7 @@ class Batched(Observable):
         """The score of each text. Equal texts are scored once."""
         scores = self._of_any(texts, self._scores)
         if np.isnan(scores).any():
-            raise self._no_value(texts[np.isnan(scores).argmax()])
+            raise self._no_value(texts[int(np.isnan(scores).argmax())])
         return scores
 
     def where_defined(self, texts: Sequence[str]) -> Floats:

@@ -19,7 +19,8 @@ class Length(Observable):
     def values(self, completions: Completions) -> Floats:
         lengths = completions.lengths
         # The stop token that the law puts after a stop string is none of the model's.
-        return lengths - 1.0 * (completions.stopped & _ends_stop_string(completions, lengths - 1))
+        is_forced = completions.stopped & _ends_stop_string(completions, lengths - 1)
+        return (lengths - is_forced).astype(np.float64)
 
 
 class Capped(Observable):
@@ -29,7 +30,8 @@ class Capped(Observable):
     counts_hits = True
 
     def values(self, completions: Completions) -> Floats:
-        return 1.0 - (completions.stopped | _ends_stop_string(completions, completions.lengths))
+        ended = completions.stopped | _ends_stop_string(completions, completions.lengths)
+        return np.where(ended, 0.0, 1.0)
 
 
 def _ends_stop_string(completions: Completions, lengths: Ints) -> Bools:

@@ -91,7 +91,8 @@ class RegimeChain:
         law, roots = np.zeros(renamed.shape), trace.positions == 0
         np.add.at(law, (labels[roots], grid.nearest(places[roots])), 1 / roots.sum())
         for _ in range(max_tokens):
-            law.flat = np.bincount(renamed.ravel(), chain.forward(law).ravel(), law.size)
+            moved = np.bincount(renamed.ravel(), chain.forward(law).ravel(), law.size)
+            law[:] = moved.reshape(law.shape)
         values = np.tile(goal.reward(grid, law.sum(axis=0)), (max_tokens + 1, len(law), 1))
         for position in reversed(range(max_tokens)):
             values[position] = chain.backward(values[position + 1]).take(renamed)

@@ -117,11 +117,11 @@ def _estimate(
         )
         if not tail(scores).any():
             estimate = replace(estimate, status=Status.LEVEL_NOT_REACHED, message=message)
-    hits = (final[f"hit_{name}"] for name in ("tokens", "scores", "log_weights"))
+    hits = final["hit_tokens"], final["hit_scores"], final["hit_log_weights"]
     return TailEstimate(
         **(one_minus(estimate) if is_opposite else estimate).estimate_fields(),
         method="plain" if final.is_plain else "islands",
-        examples=draw_examples(start, *hits, rng=run.generator()),
+        examples=draw_examples(start, *hits, run.generator()),
         complement=estimate if is_opposite else None,
         pilot_work=sampler.work,
     )
