@@ -24,7 +24,9 @@ def close_figures():
     [
         ("probability", 3),
         ("adaptive_splitting", 1),
+        ("simulation_probability", 1),
         ("hitting_probability", 2),
+        ("mean_hitting_time", 1),
         ("lm.expectation", 1),
         ("lm.probability", 1),
         ("lm.histogram", 1),
