@@ -14,10 +14,9 @@ from rareevent.arrays import Floats, Ints
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.token_classes import TokenClasses
 from rareevent.lm.events.patterns.frontier import Branches, Rows, join, log_sums, resample
+from rareevent.lm.events.patterns.places import Node, Place
 from rareevent.lm.events.patterns.token_automaton import (
     Edges,
-    Node,
-    Place,
     TokenAutomaton,
     ranges,
 )
@@ -64,7 +63,7 @@ class Brancher:
 
     def __init__(self, automaton: TokenAutomaton, max_tokens: int) -> None:
         self._automaton, self._max_tokens = automaton, max_tokens
-        self.nodes = {Node(None, (0, automaton.automaton.columns)): 0}
+        self._nodes = {Node(None, (0, automaton.automaton.columns)): 0}
         self.reaches = [0, automaton.automaton.columns]  # the two ends for each node
         self._numbered: dict[Place, Ints] = {}  # the number and reach of each move's node
         self._edges = lru_cache(maxsize=2**12)(self._focused)
@@ -107,10 +106,10 @@ class Brancher:
         )
 
     def _number(self, node: Node) -> int:
-        if node not in self.nodes:
-            self.nodes[node] = len(self.nodes)
+        if node not in self._nodes:
+            self._nodes[node] = len(self._nodes)
             self.reaches += node.reach
-        return self.nodes[node]
+        return self._nodes[node]
 
     def _focused(self, place: Place, column: int) -> Edges:
         """A place's edges toward a column, whose moves lead to this search's numbers."""
@@ -138,6 +137,6 @@ def _each(members: Ints, tables: list[Ints]) -> Ints:
 
 def _merged(branches: Branches) -> Branches:
     """Neighbours that agree, as stratified draws of a likely token do, made into one."""
-    is_new = np.diff(branches[:3], prepend=-1).any(axis=0)
+    is_new = np.asarray(np.diff(branches[:3], prepend=-1).any(axis=0))
     log_weights = log_sums(np.cumsum(is_new) - 1, branches.log_weights, int(is_new.sum()))
     return branches.select(is_new)._replace(log_weights=log_weights)

@@ -12,6 +12,7 @@ _MEMORY = 0.8  # of the running mean, for each token
 _BOLDNESS = 0.6  # the power of the promise by which a row is split
 _MOST_COPIES = 16  # of one row at one step
 _MOST_CUES = 32
+_LONGEST = 400  # characters of a cue
 _MOST_TOKENS = 64  # of all cues, though each keeps two
 _LEAST_LOG_PROBABILITY = -40.0  # stands in for zero, which truncation gives
 
@@ -29,7 +30,7 @@ class ContextSplitter(Hook):
     ) -> None:
         self._search, self._allowance = search, allowance
         self.rows_read = 0
-        spellings = map(token_trie(model).usual_spelling, cues[:_MOST_CUES])
+        spellings = (token_trie(model).usual_spelling(cue[:_LONGEST]) for cue in cues[:_MOST_CUES])
         kept = [tokens[: max(_MOST_TOKENS // len(cues), 2)] for tokens in spellings if tokens]
         self._cues = np.array([token for tokens in kept for token in tokens], np.int64)
         lengths = np.array([len(tokens) for tokens in kept], np.int64)

@@ -10,7 +10,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.lm.engine.network import distinct_rows
 from rareevent.lm.engine.next_tokens import NextTokens
 from rareevent.lm.engine.prefixes import Prefixes
-from rareevent.lm.events.patterns.token_automaton import Place, Text
+from rareevent.lm.events.patterns.places import Place, Text
 
 _MOST_NEW_CELLS = 4_000_000  # tokens of the rows that a frontier holds
 _CELLS_PER_BRANCH = 20
@@ -228,7 +228,7 @@ def roulette(
     if stay_equal:
         keys = _kinds(parents.prefixes)[1][branches.rows] * parents.prefixes.model.vocab_size
         kinds = np.unique(keys + branches.tokens, return_inverse=True)[1]
-    wanted = np.bincount(kinds, copies)
+    wanted = np.bincount(kinds, copies).astype(np.float64)
     chances = _chances(wanted, limit)[kinds]
     sure = chances == 1
     shares = np.divide(copies, wanted[kinds], out=np.zeros(len(copies)), where=copies > 0)

@@ -34,7 +34,9 @@ _MOST_REPEATS = 8  # more are a loop rather than a phrase
 _SHOWN_CHARACTERS = 80
 
 # Observables hold plain data, and each process builds their automata once.
-_phrases, _edits, _at_least = (lru_cache(maxsize=32)(kind) for kind in (Phrases, Edits, AtLeast))
+_phrases = lru_cache(maxsize=32)(Phrases)
+_edits = lru_cache(maxsize=32)(Edits)
+_at_least = lru_cache(maxsize=32)(AtLeast)
 
 
 class _Occurrences(Observable):
@@ -64,6 +66,8 @@ class _Occurrences(Observable):
 
     def route(self, event: Event, run: Run) -> tuple[Route | None, int]:
         automaton, tail = self.automaton(), event.tail
+        if automaton is None:
+            run.remark("lookahead", "none, since the pattern needs more than a small automaton")
         most = min(self.bounds[1], _MOST_REPEATS)
         if automaton is None or self.labels or tail.sign < 0 or not 0 < tail.threshold <= most:
             return None, 0

@@ -16,7 +16,8 @@ from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.events.patterns.automata.base import Automaton
 from rareevent.lm.events.patterns.frontier import Branches, Rows, Traffic, roulette
 from rareevent.lm.events.patterns.lookahead import LATER, REFUND, Lookahead
-from rareevent.lm.events.patterns.token_automaton import Text, TokenAutomaton, token_automaton
+from rareevent.lm.events.patterns.places import Text
+from rareevent.lm.events.patterns.token_automaton import TokenAutomaton, token_automaton
 
 # ``finish`` needs an allowance of this many rows for each of max_tokens.
 LEAST_ALLOWANCE = 6
@@ -138,7 +139,7 @@ class Search(Hook):
         parents, firsts = lookahead.firsts.gathered()
         firsts = firsts.select(is_rare[parents.owners[firsts.rows], firsts.labels])
         traffic = Traffic.none(parents.prefixes)
-        _, copies = traffic.admit(firsts, parents.prefixes, lookahead.continuations)
+        _, copies = traffic.admit(firsts, parents.prefixes, lookahead.allocation.continuations)
         limit = max(((allowance - self.spent) / self._max_tokens - 2) / 2, 1.0)
         return roulette(parents, firsts, copies, self._rng, limit, stay_equal=False)
 

@@ -1,32 +1,29 @@
-"""An automaton over a model's tokens, so that every spelling counts.
+"""What each token does at a place of a lookahead, found by walking the vocabulary's trie.
 
-An occurrence is credited to the token in which it begins. The lookahead from a token therefore
-runs the automaton twice: its *own* run lets threads begin up to and in that token, and its *rival*
-only before it. It gains what the first finds and the second does not, and ends when the two agree.
-Over all of a text's tokens these differences add up to the text's count.
+The walk runs on a table over characters, whose rows are filled as it needs them.
 """
 
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rareevent.arrays import Ints
 from rareevent.lm.engine.prefixes import Prefixes
 from rareevent.lm.engine.token_classes import TokenClasses
-from rareevent.lm.events.patterns.automata.base import END, Automaton, Found, Span, State
+from rareevent.lm.events.patterns.automata.base import Automaton
 from rareevent.lm.events.patterns.automata.copying import Copying, Source, find_sources
+from rareevent.lm.events.patterns.places import Effect, Node, Place, TokenReader
 from rareevent.lm.events.patterns.text import fold_character
 from rareevent.lm.events.patterns.token_trie import (
     NOTHING,
     UNKNOWN,
     TokenTrie,
     masks_below,
-    split_unfinished,
     token_trie,
     walk,
 )
@@ -36,34 +33,6 @@ _MOST_CELLS = 2**24  # of the table of characters, which is then begun anew
 _ANY_TAIL = b"\xf4"  # stands for the unfinished characters that the automaton does not name
 _MASK_BITS = 61  # for kinds of character, which share them if there are more
 _TAIL_BIT = 1 << _MASK_BITS
-
-
-class Text(NamedTuple):
-    """All that matters about a text so far."""
-
-    state: State
-    unfinished: bytes = b""
-    drops_space: bool = False  # as some decoders do at the start
-
-
-class Place(NamedTuple):
-    """The state of a lookahead. It has ended if ``own`` is None."""
-
-    own: State
-    rival: State  # None if there is none
-    begin: bool = False  # whether the token that begins own threads is still being read
-    unfinished: bytes = b""
-    unfinished_begins: tuple[bool, bool] = (False, False)  # in each run, as its first byte's token
-    drops_space: bool = False
-    has_won: bool = False  # the event is in its own run, and counts unless the rival finds it too
-    found: Found = ()  # in the token being read
-
-
-class Node(NamedTuple):
-    """Places that a search treats as one."""
-
-    label: Hashable
-    reach: Span
 
 
 class Edges(NamedTuple):
@@ -79,106 +48,20 @@ class Edges(NamedTuple):
     classes: TokenClasses | None
 
 
-Effect = tuple[Node | None, Found, Found]  # a token's entries in the three tables
 _NO_EFFECT: Effect = None, (), ()
 
 
-class TokenAutomaton:
-    """Reads tokens, and tabulates them for each place when it is first met."""
+class TokenAutomaton(TokenReader):
+    """Tabulates all tokens for each place when it is first met."""
 
     def __init__(self, trie: TokenTrie, automaton: Automaton, sources: tuple[Source, ...]) -> None:
-        self.trie, self.automaton = trie, Copying(automaton, sources) if sources else automaton
-        self.start = Text(self.automaton.start, drops_space=trie.drops_first_space)
-        self.read = lru_cache(maxsize=2**16)(self._read)
-        self.advance = lru_cache(maxsize=2**16)(self._advance)
+        super().__init__(trie, Copying(automaton, sources) if sources else automaton)
         self.edges = lru_cache(maxsize=2**12)(self._edges)
         self._lock = threading.Lock()
         self._classes: weakref.WeakValueDictionary[bytes, TokenClasses]
         self._classes = weakref.WeakValueDictionary()
         self._number_symbols()
         self._clear()
-
-    def root(self, text: Text) -> Place:
-        """The lookahead for the occurrences that begin in a text's next token."""
-        state = self.automaton.forget(text.state)
-        return Place(state, state, True, text.unfinished, (True, True), text.drops_space)
-
-    def resumed(self, text: Text) -> Place:
-        """The lookahead for those that began earlier and are still open."""
-        return Place(text.state, None, False, text.unfinished, (True, False), text.drops_space)
-
-    def _read(self, text: Text, token: int, is_last: bool) -> tuple[Text, Found]:
-        """The text after a token, and the occurrences that this confirms."""
-        characters, unfinished, drops_space = self._characters(text, token, is_last)
-        state, found = text.state, ()
-        for character in characters:
-            state, confirmed = self.automaton.step(state, character, True)
-            found += confirmed
-        return Text(state, unfinished, drops_space), found
-
-    def _advance(self, place: Place, token: int) -> Place:
-        return _between_tokens(self._feed(place, token, False))
-
-    def _characters(
-        self, at: Text | Place, token: int, ends: bool
-    ) -> tuple[list[str], bytes, bool]:
-        stops = token in self.trie.stop_tokens
-        piece = b"" if stops else self.trie.pieces[token]
-        data = piece.removeprefix(b" ") if at.drops_space else piece
-        text, unfinished = split_unfinished(at.unfinished + data)
-        if ends or stops:
-            return [*text, *unfinished.decode(errors="replace"), END], b"", False
-        return list(text), unfinished, at.drops_space and not piece
-
-    def _feed(self, place: Place, token: int, ends: bool) -> Place:
-        characters, unfinished, drops_space = self._characters(place, token, ends)
-        begins = place.unfinished_begins if place.unfinished else (place.begin, False)
-        for character in characters:
-            place, begins = self._step(place, character, begins), (place.begin, False)
-        if place.own is None:
-            return place
-        return place._replace(
-            unfinished=unfinished, unfinished_begins=begins, drops_space=drops_space
-        )
-
-    def _step(self, place: Place, character: str, begins: tuple[bool, bool]) -> Place:
-        automaton, rival, lost = self.automaton, place.rival, ()
-        if place.own is None:
-            return place
-        own, found = automaton.step(place.own, character, begins[0])
-        if rival is not None:
-            rival, lost = automaton.step(rival, character, begins[1])
-        has_won = automaton.is_event and (place.has_won or bool(found))
-        if automaton.is_event and lost:
-            return Place(None, None)
-        if has_won and (character == END or rival is None or automaton.node(rival) is None):
-            return Place(None, None, found=(0,))
-        if lost:
-            found = tuple((Counter(found) - Counter(lost)).elements())
-        found = () if has_won else place.found + found
-        is_over = own == rival if rival is not None else automaton.node(own) is None
-        if character == END or (is_over and not place.begin):
-            return Place(None, None, found=found)
-        return Place(own, rival, place.begin, has_won=has_won, found=found)
-
-    def _effect(self, fed: Place) -> Effect:
-        """Of a token that has been fed to a place."""
-        if fed.own is None:
-            return None, fed.found, fed.found
-        ended = fed
-        if fed.unfinished:
-            for character in fed.unfinished.decode(errors="replace"):
-                ended = self._step(ended, character, fed.unfinished_begins)
-        last_gains = self._step(ended, END, (fed.begin, False)).found
-        automaton, (own_begins, rival_begins) = self.automaton, fed.unfinished_begins
-        may_part = bool(fed.unfinished) and own_begins != rival_begins
-        if fed.own == fed.rival and not may_part:
-            return None, fed.found, last_gains
-        has_rival = fed.rival is not None and automaton.node(fed.rival) is not None
-        tail = fed.unfinished if fed.unfinished in self._named_tails else b""
-        label = automaton.node(fed.own), has_rival, fed.has_won, tail
-        reach = (0, automaton.columns) if may_part else automaton.reach(fed.own)
-        return Node(label, reach), fed.found, last_gains
 
     def _edges(self, place: Place) -> Edges:
         with self._lock:
@@ -193,11 +76,11 @@ class TokenAutomaton:
         nodes: dict[Node, int] = {}
         tables: tuple[list[tuple[int, int]], ...] = [], [], []
         for (node, gains, last_gains), own in zip(effects, members, strict=True):
-            moves = () if node is None else (nodes.setdefault(node, len(nodes)),)
-            for table, targets in zip(tables, (moves, gains, last_gains), strict=True):
+            onward = () if node is None else (nodes.setdefault(node, len(nodes)),)
+            for table, targets in zip(tables, (onward, gains, last_gains), strict=True):
                 table += [(token, target) for target in targets for token in own]
-        moves, gains, last_gains = (np.array(table, np.int64).reshape(-1, 2) for table in tables)
-        return Edges(moves, gains, last_gains, tuple(nodes), classes)
+        moves, found, found_last = (np.array(table, np.int64).reshape(-1, 2) for table in tables)
+        return Edges(moves, found, found_last, tuple(nodes), classes)
 
     def _shared_classes(self, firsts: Ints, ends: Ints, numbers: Ints) -> TokenClasses | None:
         """Class 0 holds all other tokens. Many places have the same, which a device holds once."""
@@ -286,8 +169,8 @@ class TokenAutomaton:
     def _clear(self) -> None:
         self._numbers, self._places = {Place(None, None): NOTHING}, [Place(None, None)]
         self._effects: dict[tuple[int, int], Effect] = {}
-        self._table = np.zeros((16, len(self._characters_of)), np.int32)
-        self._exits = np.zeros(16, np.int64)
+        self._table: NDArray[np.int32] = np.zeros((16, len(self._characters_of)), np.int32)
+        self._exits: Ints = np.zeros(16, np.int64)
 
     def _number_symbols(self) -> None:
         """One symbol for each character that the automaton names, and for each kind of the rest."""
@@ -308,8 +191,6 @@ class TokenAutomaton:
         self._kinds, self._kind_of = list(kinds.values()), np.empty(len(numbers), np.int64)
         for index, members in enumerate(self._kinds):
             self._kind_of[members] = index
-        forms = (form.encode(errors="replace") for key in alphabet for form in (key, key.upper()))
-        self._named_tails = {form[:length] for form in forms for length in range(len(form))}
         self._tails = [b"", _ANY_TAIL, *sorted(self._named_tails.intersection(self.trie.tails))]
         places = {tail: index for index, tail in enumerate(self._tails)}
         self._symbols = np.array(symbols + [-places.get(tail, 1) for tail in self.trie.tails], int)
@@ -332,8 +213,3 @@ _cached_sources = lru_cache(maxsize=32)(find_sources)
 def ranges(firsts: Ints, lengths: Ints) -> Ints:
     """``range(first, first + length)`` for each pair, end to end."""
     return np.arange(lengths.sum()) + np.repeat(firsts + lengths - np.cumsum(lengths), lengths)
-
-
-def _between_tokens(place: Place) -> Place:
-    begins = place.unfinished_begins if place.unfinished else (False, False)
-    return place._replace(begin=False, found=(), unfinished_begins=begins)

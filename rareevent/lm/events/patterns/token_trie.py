@@ -86,7 +86,8 @@ _cached_trie = lru_cache(maxsize=4)(TokenTrie)
 
 def _preorder(paths: Sequence[list[int]]) -> Ints:
     """Each node's step, depth, first path and first node beyond its subtree; then an end mark."""
-    nodes, ancestors, previous = [[0, 0, 0, 0]], [0], []
+    nodes, ancestors = [[0, 0, 0, 0]], [0]
+    previous: list[int] = []
     for index, path in enumerate([*paths, []]):
         shared = min(len(previous), len(path))
         while previous[:shared] != path[:shared]:

@@ -72,6 +72,13 @@ def test_patterns_passages_and_equal_text(tokens, observable, max_tokens):
     check_all(random_table(tokens), "", observable, max_tokens, precision=0.15)
 
 
+@pytest.mark.parametrize(("phrase", "text"), [("sk-", " sk-abc"), ("@mail.com", " al@mail.com")])
+def test_an_edge_of_punctuation_needs_no_boundary(phrase, text):
+    model = lm.TableModel([" ok", text], [1 - 1e-6, 1e-6])
+    estimate = phrase_probability(model, "", lm.Count(phrase), max_tokens=3, budget=2000, rng=0)
+    assert errors_from(estimate, 3e-6) < MOST_ERRORS
+
+
 def test_a_backreference_takes_the_general_route():
     model, pattern = random_table(), Pattern(r"(h|a)a\1")
     counts, probabilities = exact_counts(model, "", pattern, 4)

@@ -1,6 +1,10 @@
+import tracemalloc
+
+import numpy as np
 import pytest
 
-from rareevent.lm.events.patterns.observables import Count
+from rareevent import lm
+from rareevent.lm import Count
 from rareevent.lm.events.patterns.text import ngram_slots
 
 
@@ -46,6 +50,37 @@ def test_bad_phrases_are_refused(phrases, error):
 def test_case_can_be_ignored():
     assert Count(["Émile", "ÉMILE"], ignore_case=True)("émile, E\u0301MILE, emile") == 2
     assert "ignore_case" not in Count("a").settings
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda: Count("a" * 1_000_001), ValueError, "the limit is 1,000,000"),
+        (lambda: lm.Pattern("(a{1000}){1000}"), ValueError, "more than 20,000 parts"),
+        (lambda: lm.Pattern("(a"), ValueError, "not a regular expression"),
+        (lambda: lm.Pattern(b"a"), TypeError, "must be text"),
+        (lambda: lm.NearCopy("a b", 2), ValueError, "every text"),
+        (lambda: lm.NearCopy("a " * 50, 11), ValueError, "at most 10"),
+    ],
+)
+def test_what_is_too_large_or_malformed_is_refused(build, error, message):
+    with pytest.raises(error, match=message):
+        build()
+
+
+def test_memory_grows_in_proportion_to_a_phrase():
+    model, rng = lm.TableModel(list("abcd "), [0.2] * 5), np.random.default_rng(0)
+
+    def peak(length):
+        phrase = Count("".join(rng.choice(list("abcd "), length)))
+        tracemalloc.start()
+        lm.probability(model, "", phrase, 1, max_tokens=6, budget=300, rng=0)
+        held = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return held
+
+    peak(10)  # compiles
+    assert peak(16_000) < 6 * peak(4000) < 60e6
 
 
 def test_punctuation_and_double_spaces_end_an_ngram():

@@ -11,6 +11,7 @@ from rareevent.lm.events.patterns.text import fold_character
 
 SPARE_STATES = 2_000  # that an automaton may have beyond four for each node
 
+_MOST_THREAD_STEPS = 3_000_000  # in counting them
 _COMMON_LETTERS = "etaoin"
 _LEAST_CUE = 3
 
@@ -148,15 +149,16 @@ class Regex(Automaton):
         """Some patterns, such as ``a.{20}b``, have exponentially many states."""
         kinds = {self.kind(character): character for character in string.printable + "é東"}
         limit = SPARE_STATES + 4 * len(self._nfa.nodes)
-        seen, stack = {self.start}, [self.start]
+        seen, stack, work = {self.start}, [self.start], 0
         while stack:
             state = stack.pop()
             letters = {form for key in self.expected(state, True) for form in (key, key.upper()[0])}
             onward = {self.step(state, each, True) for each in letters.union(kinds.values())}
             stack += (new := {after for after, found in onward if not found} - seen)
             seen |= new
-            if len(seen) > limit:
-                raise InexpressibleError(f"it has more than {limit:,} states")
+            work += len(state[1]) * (len(letters) + len(kinds))
+            if len(seen) > limit or work > _MOST_THREAD_STEPS:
+                raise InexpressibleError("it has too many states")
 
 
 def _reads(reads: str | re.Pattern[str] | None, character: str) -> bool:
