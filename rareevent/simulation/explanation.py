@@ -29,24 +29,35 @@ _ONE_SIDED = 0.1  # the share of a stream's divergence that its mean must hold t
 def explain(
     problem: SimulationProblem, final: FinalSample, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """The result's lines and failing runs, from no more runs than the budget has left."""
+    """The result's lines and failing runs. A failure here must not lose the estimate."""
+    try:
+        lines, runs = _explain(problem, final, rng)
+    except Exception as error:
+        problem.runner.run.remark("no failing runs", f"making one again raised {error!r:.200}")
+        lines, runs = (), ()
+    return {"lines": lines, "failing_runs": runs if problem.runner.is_repeatable else ()}
+
+
+def _explain(
+    problem: SimulationProblem, final: FinalSample, rng: np.random.Generator
+) -> tuple[tuple[SourceLine, ...], tuple[FailingRun, ...]]:
+    """From no more runs than the budget has left."""
     spare = problem.budget - problem.runner.runs
     if not len(final.kept_rows) or spare < 1:
-        return {"lines": (), "failing_runs": ()}
+        return (), ()
     weights = LogWeights(final.sample.log_weights[final.kept_rows]).normalized
     picks, replays = rng.permutation(resample(weights, _MOST_HITS, rng)), min(spare, _FAILING_RUNS)
     # A long final sample has pushed its first runs out of memory, and each costs a run again.
     forgotten = np.cumsum([trace is None for trace in problem.runs.known(final.kept_points[picks])])
     picks = picks[forgotten <= spare - replays]
     if not len(picks):
-        return {"lines": (), "failing_runs": ()}
+        return (), ()
     rows, counts = np.unique(picks, return_counts=True)
     worth = np.full(len(rows), _CHAIN_WORTH if final.sample.method == "splitting" else 1.0)
     cloud, sites = Cloud(final.kept_points[rows], counts / counts.sum(), worth), CallSites()
     distinct = list(dict.fromkeys(picks.tolist()))[:replays]
     runs = tuple(_replayed(problem, final.kept_points[row], sites) for row in distinct)
-    lines = _lines(problem, cloud, sites.places)
-    return {"lines": lines, "failing_runs": runs if problem.runner.is_repeatable else ()}
+    return _lines(problem, cloud, sites.places), runs
 
 
 def _replayed(problem: SimulationProblem, point: Floats, sites: CallSites) -> FailingRun:
@@ -90,8 +101,9 @@ def _divergences(problem: SimulationProblem, cloud: Cloud) -> tuple[Floats, Floa
 
     A stream may be unusual as a whole, or place by place as a permutation is. The larger counts.
     """
-    layout, counts = problem.layout, Hits.of(problem.runs, cloud).counts()
-    pooled = np.array([own @ np.log(fit_laws(own[None])[0][0]) for own in counts]) / cloud.size
+    layout = problem.layout
+    counts = Hits.of(problem.runs, cloud, layout.edges).counts()
+    pooled = np.sum(counts * np.log(fit_laws(counts)[0]), axis=1) / cloud.size
     totals = counts @ CENTRES
     pulls = totals * np.abs(totals) / np.maximum(2 * counts.sum(axis=1) * cloud.size, 1e-9)
     draws = Draws.of(layout, problem.runs.traces(cloud.points))

@@ -12,6 +12,7 @@ from rareevent.simulation.call_sites import permutation_length
 MOST_STREAMS = 255  # so that a byte holds a stream's place
 MOST_COLUMNS = 20_000
 _USUAL_LIMIT = 5  # a count that so many runs reach and none passes is taken as the most there is
+_SEGMENTED_STREAMS = 6
 _HEADROOM = 2.0
 _STRONG_CORRELATION = 0.8
 
@@ -46,6 +47,14 @@ class Layout:
     def edges(self) -> Ints:
         """Each stream's first column, and then the seed's."""
         return np.cumsum([0, *self.lengths])
+
+    @cached_property
+    def segment_edges(self) -> Ints:
+        """Likewise for the segments into which the longest streams are cut, of doubling lengths."""
+        longest = np.argsort(self.lengths, kind="stable")[-_SEGMENTED_STREAMS:]
+        powers = 2 ** np.arange(MOST_COLUMNS.bit_length())
+        cuts = [self.edges[each] + powers[powers < self.lengths[each]] for each in longest]
+        return np.unique(np.concatenate([self.edges, *cuts]))
 
     def columns(self, place: int) -> slice:
         return slice(self.edges[place], self.edges[place + 1])

@@ -27,7 +27,7 @@ _PROBE_PROBABILITY = 1e-30  # only a probe lies this far out, and it may be cut 
 _NEGLIGIBLE_FAILURES = 1e-4  # as a share of the estimate
 _OUTGROWN_SHARE = 0.25  # of the particles, drawing beyond the layout
 _LATEST_RESTART = 0.35  # of the budget
-_FEW_DRAWS = 60
+_FEW_DRAWS, _MANY_DRAWS = 60, 1_000
 _SHARED_LENGTH = 4  # a shorter stream gains nothing from a tilt of its own
 
 
@@ -70,12 +70,14 @@ class SimulationProblem(NormalProblem):
     def tuning(self) -> Tuning:
         """Among many draws, searches that spend a run on each column seldom repay it.
 
-        Where their number varies too, a column has no fixed meaning for a family to learn.
+        Families that learn column by column do not either, if the draws are very many or their
+        number varies.
         """
         if self.dimension <= _FEW_DRAWS:
             return Tuning()
         rivals = {each.__name__ for each in FAMILIES if each is not one_gaussian}
-        without = frozenset(rivals if self.layout.is_open_ended else ())
+        is_hopeless = self.layout.is_open_ended or self.dimension > _MANY_DRAWS
+        without = frozenset(rivals if is_hopeless else ())
         return Tuning(axes=0, gradients=0, corners=0, without=without)
 
     def evaluate(self, points: Floats) -> Outcomes:

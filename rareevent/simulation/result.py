@@ -64,7 +64,7 @@ class SimulationEstimate(ExceedanceEstimate, tag="SimulationEstimate"):
         """
         if not self.failing_runs:
             outside = "the simulator has randomness of its own, besides its generator"
-            cause = "no run reached the event" if self.repeatable else outside
+            cause = "none that reached the event was kept" if self.repeatable else outside
             raise ValueError(f"there is no run to replay: {cause}")
         index = as_count("index", index, at_least=0, at_most=len(self.failing_runs) - 1)
         output = simulate(self.failing_runs[index].rng())

@@ -1,7 +1,7 @@
 """Fitting a mixture of stream tilts to weighted hits, by expectation and maximisation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,14 +33,14 @@ _WEAKER = 0.7  # the strength of the twins, which bound the weights where a fit 
 class Hits:
     runs: Cells
     weights: Floats  # they add up to the number of independent runs that these are worth
-    shape: tuple[int, int]  # streams, and the most draws of a run
+    shape: tuple[int, int]  # groups, and the most draws of a run
 
     @classmethod
-    def of(cls, runs: TracedRuns, cloud: Cloud) -> "Hits":
+    def of(cls, runs: TracedRuns, cloud: Cloud, group_edges: Ints) -> "Hits":
         length = np.mean([trace.steered for trace in runs.traces(cloud.points[:50])]) + 1
         cloud = thinned(cloud, max(int(_MOST_DRAWS / length), _LEAST_RUNS))
-        shape = len(runs.layout.streams), runs.layout.dimension
-        return cls(Cells.of(runs, cloud.points), cloud.size * cloud.weights, shape)
+        shape = len(group_edges) - 1, runs.layout.dimension
+        return cls(Cells.of(runs, cloud.points, group_edges), cloud.size * cloud.weights, shape)
 
     @property
     def mean_length(self) -> float:
@@ -49,7 +49,7 @@ class Hits:
     def counts(self, chosen: Bools | bool = True) -> Floats:
         """The weighted draws, or the chosen ones: (streams, cells)."""
         runs, streams = self.runs, self.shape[0]
-        cells = runs.places.astype(np.int64) * len(MASSES) + runs.cells
+        cells = runs.groups.astype(np.int64) * len(MASSES) + runs.cells
         counts = np.bincount(
             cells, chosen * self.weights.repeat(np.diff(runs.edges)), streams * len(MASSES)
         )
@@ -107,9 +107,11 @@ class StreamFamily:
         cloud, leads = evidence.cloud, evidence.findings.leads
         if cloud is None and not len(leads):
             return []
-        hits = Hits.of(self._runs, cloud or Cloud.tempered(leads, np.zeros(len(leads))))
-        self._fitted = fitted = fit_tilts(hits, self._fitted)
-        tilts = [StreamTilt(self._runs, each) for each in fitted.tilts]
+        cloud, layout = cloud or Cloud.tempered(leads, np.zeros(len(leads))), self._runs.layout
+        self._fitted = fitted = fit_tilts(Hits.of(self._runs, cloud, layout.edges), self._fitted)
+        hits = Hits.of(self._runs, cloud, layout.segment_edges)
+        places = layout.edges.searchsorted(layout.segment_edges[:-1], side="right") - 1
+        tilts = [StreamTilt(self._runs, each) for each in _by_segment(fitted, hits, places)]
         jump = StreamTilt(self._runs, _any_jump(hits, evidence.log_probability))
         return [
             Mixture([Layer(each, strength) for each in tilts], fitted.shares + 0.02)
@@ -161,7 +163,7 @@ def _burst(hits: Hits, duration: float) -> Fitted:
     """A tilt fitted to the most unusual stretch of so many draws in each hit."""
     (streams, longest), length, runs = hits.shape, hits.mean_length, hits.runs
     is_inside = _unusual_stretches(
-        runs.places, CENTRES[runs.cells], runs.edges, round(duration), streams
+        runs.groups, CENTRES[runs.cells], runs.edges, round(duration), streams
     )
     ratios = np.ones((PHASES, streams, len(MASSES)))
     ratios[1], _ = fit_laws(hits.counts(is_inside))
@@ -169,6 +171,19 @@ def _burst(hits: Hits, duration: float) -> Fitted:
     if duration > 0.9 * length:
         hazards[0, 0], hazards[1] = 0.9, hazards[1] / 2
     return Fitted([Phases(ratios, hazards)], np.ones(1), np.zeros(1))
+
+
+def _by_segment(fitted: Fitted, hits: Hits, places: Ints) -> list[Phases]:
+    """Each segment departs from its stream's law where the hits say so.
+
+    The first draws of a run often must: most outbreaks end with their first case.
+    """
+    shared = [Phases(each.ratios[:, places], each.hazards) for each in fitted.tilts]
+    chances = special.softmax(replace(fitted, tilts=shared).log_terms(hits), axis=0)
+    return [
+        _refitted(each, hits.weighted(own * hits.weights), False, each.ratios)[0]
+        for each, own in zip(shared, chances, strict=True)
+    ]
 
 
 def _any_jump(hits: Hits, log_probability: float) -> Phases:
@@ -182,43 +197,49 @@ def _any_jump(hits: Hits, log_probability: float) -> Phases:
     return Phases(ratios, hazards.repeat(longest, axis=1))
 
 
-def _refitted(phases: Phases, hits: Hits, only_bursts: bool) -> tuple[Phases, float]:
+def _refitted(
+    phases: Phases, hits: Hits, only_bursts: bool, priors: Floats | float = 1.0
+) -> tuple[Phases, float]:
     _, counts, (exits, stays) = phases.expectations(hits.runs, hits.weights)
     if only_bursts:
         counts[::2] = 0
-    ratios, cost = fit_laws(counts.reshape(-1, len(MASSES)))
+    ratios, cost = fit_laws(counts, priors)
     hazards, least = np.empty_like(exits), 0.05 / hits.mean_length
     for phase, exposures in enumerate(exits + stays):
         usual = (exits[phase].sum() + least) / (exposures.sum() + 1)
         rates, _, steps = _fit_steps(exits[phase], usual * exposures)
         hazards[phase], cost = np.clip(usual * rates, least, 0.97), cost + _STEP_GAIN * steps
-    return Phases(ratios.reshape(counts.shape), hazards), cost
+    return Phases(ratios, hazards), cost
 
 
-def fit_laws(counts: Floats) -> tuple[Floats, float]:
-    """For each row of counts by cell, its density over the normal one; and the parameters' cost.
+def fit_laws(counts: Floats, priors: Floats | float = 1.0) -> tuple[Floats, float]:
+    """From counts by cell, each density over the normal one; and the parameters' cost.
 
-    A law is the normal one, or one with another mean and variance, times a step function. Steps
-    follow a test such as ``rng.random() < p``, which no smooth law can.
+    A law is its prior, perhaps with another mean and variance, times a step function. Steps follow
+    a test such as ``rng.random() < p``, which no smooth law can.
     """
-    ratios, cost, totals = np.ones_like(counts), 0.0, counts.sum(axis=1)
-    for row in np.flatnonzero(totals > 0.5):
-        own, total = counts[row], totals[row]
-        mean = own @ CENTRES / total
-        # A narrower law would have weights of infinite variance.
-        variance = max((own @ np.square(CENTRES - mean) + 2) / (total + 2), 0.6)
-        spread_gain = total * (variance - 1 - math.log(variance)) / 2
-        variance, parameters = (variance, 2) if spread_gain > _MOMENT_GAIN else (1.0, 1)
-        powers = (CENTRES**2 - (CENTRES - mean) ** 2 / variance) / 2
-        best, best_cost = 0.0, 0.0
-        for base, base_cost in ((0 * powers, 0.0), (powers, _MOMENT_GAIN * parameters)):
-            smooth = normalised(np.exp(base))
-            rates, gain, steps = _fit_steps(own, total * smooth * MASSES)
-            own_cost = base_cost + _STEP_GAIN * steps
-            if (merit := gain + own @ np.log(smooth) - own_cost) > best + 1e-6:
-                ratios[row], best, best_cost = normalised(smooth * rates), merit, own_cost
+    ratios, cost = priors * np.ones(counts.shape), 0.0
+    for index in map(tuple, np.argwhere(counts.sum(axis=-1) > 0.5)):
+        own, prior, best, best_cost = counts[index], ratios[index].copy(), 0.0, 0.0
+        for powers, parameters in ((0 * CENTRES, 0), _moment_tilt(own, prior * MASSES)):
+            smooth = normalised(prior * np.exp(powers))
+            rates, gain, steps = _fit_steps(own, own.sum() * smooth * MASSES)
+            own_cost = _MOMENT_GAIN * parameters + _STEP_GAIN * steps
+            if (merit := gain + own @ np.log(smooth / prior) - own_cost) > best + 1e-6:
+                ratios[index], best, best_cost = normalised(smooth * rates), merit, own_cost
         cost += best_cost
-    return ratios, cost
+    return np.maximum(ratios, 1e-100), cost
+
+
+def _moment_tilt(counts: Floats, masses: Floats) -> tuple[Floats, int]:
+    """The log ratio of normal laws with the moments of the counts and masses; its parameters."""
+    total, usual_mean = counts.sum(), masses @ CENTRES
+    mean, usual = counts @ CENTRES / total, max(masses @ np.square(CENTRES - usual_mean), 0.5)
+    # A narrower law would have weights of infinite variance.
+    spread = max((counts @ np.square(CENTRES - mean) / usual + 2) / (total + 2), 0.6)
+    is_spread = total * (spread - 1 - math.log(spread)) / 2 > _MOMENT_GAIN
+    squares = (CENTRES - usual_mean) ** 2 - (CENTRES - mean) ** 2 / (spread if is_spread else 1)
+    return np.clip(squares / (2 * usual), -60, 60), 1 + int(is_spread)
 
 
 @cached_njit()
@@ -257,7 +278,7 @@ def _fit_steps(counts: Floats, expected: Floats) -> tuple[Floats, float, int]:
 
 @cached_njit()
 def _unusual_stretches(
-    places: NDArray[np.uint8], scores: Floats, edges: Ints, duration: int, streams: int
+    places: NDArray[np.int16], scores: Floats, edges: Ints, duration: int, streams: int
 ) -> Bools:
     """In each run, the stretch of draws over which the streams' means are furthest from 0."""
     is_inside = np.zeros(len(places), np.bool_)

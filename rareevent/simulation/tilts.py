@@ -29,21 +29,23 @@ _FAR_TILT = 1.0  # nats for each draw
 
 @dataclass(frozen=True)
 class Cells:
-    """The cell of each draw's score, with its stream's place, for runs that begin at ``edges``."""
+    """Each draw's group of columns and the cell of its score, for runs that begin at ``edges``."""
 
-    places: NDArray[np.uint8]
+    groups: NDArray[np.int16]
     cells: NDArray[np.int16]
     edges: Ints
 
     @classmethod
-    def of(cls, runs: TracedRuns, points: Floats) -> "Cells":
-        draws = Draws.of(runs.layout, runs.traces(points))
-        return cls(draws.places, cells_of(draws.scores(points)), draws.edges)
+    def of(cls, runs: TracedRuns, points: Floats, group_edges: Ints) -> "Cells":
+        """The groups are a layout's streams, or their segments."""
+        draws, lengths = Draws.of(runs.layout, runs.traces(points)), np.diff(group_edges)
+        groups = np.arange(len(lengths), dtype=np.int16).repeat(lengths)[draws.columns]
+        return cls(groups, cells_of(draws.scores(points)), draws.edges)
 
 
 @dataclass(frozen=True)
 class Phases:
-    ratios: Floats  # (phases, streams, cells): the tilted density over the normal one
+    ratios: Floats  # (phases, groups, cells): the tilted density over the normal one
     hazards: Floats  # (phases - 1, draws): the chance of leaving a phase just before each draw
 
     def log_ratios(self, runs: Cells) -> Floats:
@@ -56,13 +58,16 @@ class Phases:
         """
         shapes = (self.ratios.shape, (2, *self.hazards.shape)) if len(weights) else ((0, 0, 0),) * 2
         counts, changes = map(np.zeros, shapes)
-        arrays = runs.places, runs.cells, runs.edges, self.ratios, self.hazards
+        arrays = runs.groups, runs.cells, runs.edges, self.ratios, self.hazards
         return _forward_backward(*arrays, weights, counts, changes), counts, changes
 
 
 @dataclass(frozen=True, eq=False)
 class StreamTilt:
-    """Phases as a proposal. Since they follow the order of draws, drawing a point makes its run."""
+    """Phases with a law for each segment, as a proposal.
+
+    Since they follow the order of draws, drawing a point makes its run.
+    """
 
     runs: TracedRuns
     phases: Phases
@@ -73,18 +78,16 @@ class StreamTilt:
         return self.runs.layout.dimension
 
     def log_ratios(self, points: Floats, strengths: Floats) -> Floats:
-        cells = Cells.of(self.runs, points)
+        cells = Cells.of(self.runs, points, self.runs.layout.segment_edges)
         return np.transpose([self._at(each).log_ratios(cells) for each in strengths.tolist()])
 
     def draw(self, uniforms: Floats, strength: float, rng: np.random.Generator) -> Floats:
-        phases, count, layout = self._at(strength), len(uniforms), self.runs.layout
+        phases, count, edges = self._at(strength), len(uniforms), self.runs.layout.segment_edges
         # Each column is used in one phase at most, so the layers may share their plain scores.
         layers = normal_points(count, self.dimension, rng)[:, None].repeat(PHASES + 1, axis=1)
-        for phase, place in np.argwhere(np.ptp(phases.ratios, axis=2) > 0):
-            shape = count, layout.lengths[place]
-            layers[:, phase, layout.columns(place)] = draw_scores(
-                phases.ratios[phase, place], shape, rng
-            )
+        for phase, segment in np.argwhere(np.ptp(phases.ratios, axis=2) > 0):
+            block = layers[:, phase, edges[segment] : edges[segment + 1]]
+            block[:] = draw_scores(phases.ratios[phase, segment], block.shape, rng)
         return self.runs.make_in_layers(layers, _change_times(phases.hazards, count, rng))
 
     def _at(self, strength: float) -> Phases:
@@ -145,7 +148,7 @@ def _change_times(hazards: Floats, count: int, rng: np.random.Generator) -> Ints
 
 @cached_njit()
 def _forward_backward(
-    places: NDArray[np.uint8],
+    groups: NDArray[np.int16],
     cells: NDArray[np.int16],
     edges: Ints,
     ratios: Floats,
@@ -156,41 +159,41 @@ def _forward_backward(
 ) -> Floats:
     """The chances of the three phases are kept apart, since loops over so few are slow."""
     log_ratios = np.zeros(len(edges) - 1)
-    before = np.empty((hazards.shape[1] + 1, 4))  # each draw: those chances, and its own ratio
+    before = np.empty((hazards.shape[1] + 1, 4))  # each draw: those chances, and their rescaling
     for run in range(len(log_ratios)):
         first, length = edges[run], edges[run + 1] - edges[run]
-        a, b, c, product = 1.0, 0.0, 0.0, 1.0
+        a, b, c = 1.0, 0.0, 0.0
         for time in range(length):
-            place, cell = places[first + time], cells[first + time]
-            before[time, 0], before[time, 1], before[time, 2] = a, b, c
+            group, cell = groups[first + time], cells[first + time]
+            before[time, 0], before[time, 1], before[time, 2], before[time, 3] = a, b, c, 1.0
             entering, leaving = a * hazards[0, time], b * hazards[1, time]
-            a = (a - entering) * ratios[0, place, cell]
-            b = (b - leaving + entering) * ratios[1, place, cell]
-            c = (c + leaving) * ratios[2, place, cell]
-            before[time, 3] = total = a + b + c
-            # The floor keeps a phase that falls far behind from rounding to zero for good.
-            a, b, c, product = a / total + 1e-250, b / total, c / total, product * total
-            if not 1e-100 < product < 1e100:
-                log_ratios[run] += math.log(product)
-                product = 1.0
-        log_ratios[run] += math.log(product)
+            a = (a - entering) * ratios[0, group, cell]
+            b = (b - leaving + entering) * ratios[1, group, cell]
+            c = (c + leaving) * ratios[2, group, cell]
+            total = a + b + c
+            if not 1e-30 < total < 1e30:
+                log_ratios[run] += math.log(total)
+                before[time, 3] = 1 / total
+                # The floor keeps a phase that falls far behind from rounding to zero for good.
+                a, b, c = a / total + 1e-200, b / total, c / total
+        log_ratios[run] += math.log(a + b + c)
         if len(weights) == 0 or weights[run] == 0:
             continue
-        a = b = c = weights[run]
+        a = b = c = weights[run] / (a + b + c)
         for time in range(length - 1, -1, -1):
-            place, cell, total = places[first + time], cells[first + time], before[time, 3]
-            a *= ratios[0, place, cell] / total
-            b *= ratios[1, place, cell] / total
-            c *= ratios[2, place, cell] / total
+            group, cell, scale = groups[first + time], cells[first + time], before[time, 3]
+            a *= ratios[0, group, cell] * scale
+            b *= ratios[1, group, cell] * scale
+            c *= ratios[2, group, cell] * scale
             stays_a, enters = (1 - hazards[0, time]) * a, hazards[0, time] * b
             stays_b, leaves = (1 - hazards[1, time]) * b, hazards[1, time] * c
             in_a, in_b, in_c = before[time, 0], before[time, 1], before[time, 2]
-            counts[0, place, cell] += in_a * stays_a
-            counts[1, place, cell] += in_a * enters + in_b * stays_b
-            counts[2, place, cell] += in_b * leaves + in_c * c
+            counts[0, group, cell] += in_a * stays_a
+            counts[1, group, cell] += in_a * enters + in_b * stays_b
+            counts[2, group, cell] += in_b * leaves + in_c * c
             changes[0, 0, time] += in_a * enters
             changes[0, 1, time] += in_b * leaves
             changes[1, 0, time] += in_a * stays_a
             changes[1, 1, time] += in_b * stays_b
-            a, b, c = min(stays_a + enters, 1e250), min(stays_b + leaves, 1e250), min(c, 1e250)
+            a, b, c = min(stays_a + enters, 1e200), min(stays_b + leaves, 1e200), min(c, 1e200)
     return log_ratios

@@ -20,7 +20,6 @@ _TRACE_BYTES = 500  # besides its order
 class Draws(NamedTuple):
     """The steered draws of some runs, run after run and in the order in which they were made."""
 
-    places: NDArray[np.uint8]
     columns: Ints
     rows: Ints
     edges: Ints  # each run's first draw, and then their number
@@ -31,7 +30,7 @@ class Draws(NamedTuple):
         lengths = np.array([trace.steered for trace in traces], np.int64)
         edges = np.append(0, np.cumsum(lengths))
         rows = np.arange(len(traces)).repeat(lengths)
-        return cls(places, _columns(places, edges, layout.edges), rows, edges)
+        return cls(_columns(places, edges, layout.edges), rows, edges)
 
     def scores(self, points: Floats) -> Floats:
         return points[self.rows, self.columns]

@@ -42,17 +42,26 @@ def test_the_weight_sums_over_every_path_of_phases():
             term *= {0: 1 - hazard, 1: hazard}.get(new - old, 0)
         total += term
         np.add.at(counts, (path, places, cells), term)
-    runs = Cells(places.astype(np.uint8), cells.astype(np.int16), np.array([0, 5]))
+    runs = Cells(places.astype(np.int16), cells.astype(np.int16), np.array([0, 5]))
     log_ratios, expected, _ = phases.expectations(runs, np.ones(1))
     assert log_ratios == pytest.approx([math.log(total)])
     assert expected == pytest.approx(counts / total)
+
+
+def test_a_long_run_does_not_overflow():
+    ratios = normalised(np.exp(2 * CENTRES)) * np.ones((3, 1, 1))
+    phases, cells = Phases(ratios, np.full((2, 3_000), 0.001)), np.repeat([450, 200], 1_500)
+    runs = Cells(np.zeros(3_000, np.int16), cells.astype(np.int16), np.array([0, 3_000]))
+    log_ratios, counts, _ = phases.expectations(runs, np.ones(1))
+    assert log_ratios == pytest.approx([np.log(ratios[0, 0, cells]).sum()])
+    assert counts[0].sum() == pytest.approx(np.sum(0.999 ** np.arange(1, 3_001)))
 
 
 @pytest.mark.parametrize("strength", [1.0, 0.5])
 def test_weighted_draws_of_a_tilt_have_the_plain_law(pose, strength):
     """Within four errors, which the same draws miss without their weights."""
     problem, rng = pose(walk, 2.5), np.random.default_rng(3)
-    phases = some_phases(2, problem.dimension, rng)
+    phases = some_phases(len(problem.layout.segment_edges) - 1, problem.dimension, rng)
     tilt = StreamTilt(
         problem.runs, Phases(normalised(phases.ratios * np.exp(0.2 * CENTRES)), phases.hazards)
     )
