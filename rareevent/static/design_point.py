@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from rareevent.arrays import Floats
+from rareevent.static.normal_problem import NormalProblem
 
 Margins = Callable[
     [Floats], Floats
@@ -18,6 +19,7 @@ FINE_STEP = 1e-5
 _LONGEST_MOVE = 6.0
 _FARTHEST = 37.5  # no float holds the probability beyond
 _TRIALS = 8
+_MOST_SHARPENED, _SHARPENING_ITERATIONS = 4, 12
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,27 @@ def forward_gradient(margins: Margins, step: float, point: Floats, margin: float
     return (margins(point + step * np.eye(len(point))) - margin) / step
 
 
-def design_point(margins: Margins, start: Floats, calls: int) -> Floats | None:
-    """The design point nearest ``start``, or None if ``calls`` are too few to converge on it."""
-    iterations = calls // (len(start) + _TRIALS + 1)
-    if iterations < 2:
-        return None
+def sharpened(problem: NormalProblem, points: Floats) -> Floats:
+    """Hits moved onto their design points, from the first on, while the calls left allow."""
+    points = points.copy()
+
+    def margins(trials: Floats) -> Floats:
+        return problem.scores(trials, built=True) - problem.threshold
+
     gradient = partial(forward_gradient, margins, FINE_STEP)
-    search = search_design_point(margins, gradient, start, 1e-3, iterations)
-    return None if search.trouble else search.point
+    for row, start in enumerate(points):
+        calls = problem.remaining - 1
+        iterations = min(calls // (len(start) + _TRIALS), _SHARPENING_ITERATIONS)
+        if iterations < 4 or problem.step_edges or row >= _MOST_SHARPENED or not start.any():
+            break
+        with np.errstate(all="ignore"):
+            search = search_design_point(margins, gradient, start, 1e-3, iterations)
+        if search.trouble:
+            break  # the score is flat, kinked or noisy, and will be so at the other modes
+        is_nearer = search.point @ search.point < 1.01 * start @ start
+        if is_nearer and np.linalg.norm(points - search.point, axis=1).argmin() == row:
+            points[row] = search.point
+    return points
 
 
 def search_design_point(

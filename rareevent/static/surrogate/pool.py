@@ -100,7 +100,7 @@ def nearest_boundary_points(surrogate: Surrogate, starts: Floats, steps: int = 5
         margins = (prediction.clearance * prediction.spreads).reshape(count, -1)
         gradients = (margins[:, 1:] - margins[:, :1]) / _GRADIENT_STEP
         slopes = np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-300
-        normals, gaps = gradients / slopes, (margins[:, :1] / slopes).clip(-3, 10)
+        normals, gaps = gradients / slopes, (margins[:, :1] / slopes).clip(-8, 10)
         best = np.where(np.abs(gaps) < 0.5, points - gaps * normals, best)
         goals = ((points * normals).sum(axis=1, keepdims=True) - gaps) * normals
         # Full steps would jump from side to side of a sharp ridge.

@@ -28,12 +28,12 @@ from rareevent.stats.estimate import Estimate
 
 _LEAST_CALLS = 24  # a budget of 30, less the score's signature and some slack
 _SAMPLING_CALLS = 1_000  # from here on sampling has calls enough to take over
-_MOST_CALLS = 2_480  # beyond, the seconds of fitting would undo the gain from workers
+_MOST_CALLS = 2_480
 _MOST_INPUTS, _MOST_INPUTS_BESIDE_SAMPLING = 200, 30
 _MOST_TRAINING = 360
 _LEAST_AUDIT = 10
 _PROBED_INDEX = 4.5
-_POOL_SIZE, _LARGEST_POOL, _POOL_FLOATS = 2**15, 2**18, 4_000_000
+_POOL_SIZE, _LARGEST_POOL, _POOL_FLOATS = 2**15, 2**17, 4_000_000
 _SAME_MODE = 1.0  # the distance within which two design points are one
 
 
@@ -118,10 +118,12 @@ def learn(
 
 def _is_done(learned: Learned, calls: int, relative_error: float | None) -> bool:
     """Whether more training would be wasted: the audit can finish, or sampling should take over."""
-    if calls >= 1.5 * _SAMPLING_CALLS and learned.doubted_share > 1:
+    if calls >= 1.5 * _SAMPLING_CALLS and learned.doubted_share > 0.8:
         return True
-    if len(learned.surprises) or relative_error is None:
+    if len(learned.surprises):
         return False
+    if relative_error is None:  # a budget this large has already paid for many probes
+        return calls >= _SAMPLING_CALLS and learned.doubted_share < 0.004 * math.sqrt(calls)
     return _wanted_audit(learned, relative_error) <= min(len(learned.training) / 2, calls)
 
 
