@@ -5,10 +5,12 @@ Each takes one float, or an array of scores against which its parameters broadca
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
+from scipy.special import cython_special  # type: ignore[attr-defined]
 
 # The chance of at most ``k``, or of more than ``k``, given ``k`` and the law's parameters.
 Tail = Callable[..., Any]
@@ -18,6 +20,7 @@ _ROOT_HALF = math.sqrt(0.5)
 _LARGEST_COUNT = 2.0**62
 # Adding up a law's masses from zero is quickest, and accurate, below these.
 _SHORT_MEAN, _SHORT_SCORE = 40.0, 5.0
+_TABLE_COUNTS = 140  # reach 1e-30 into the tail of a Poisson law with a short mean
 
 
 def uniform(score: Any) -> Any:
@@ -34,8 +37,11 @@ def exponential(score: Any) -> Any:
 
 
 def gamma(score: Any, shape: Any) -> Any:
+    if type(score) is float:  # a ufunc's call costs more than the inverse itself
+        inverse = cython_special.gammainccinv if score > 0 else cython_special.gammaincinv
+        return inverse(shape, uniform(-abs(score))) if shape else 0.0
     values = _by_tail(score, special.gammaincinv, special.gammainccinv, shape)
-    return np.where(shape == 0, 0.0, values) if np.ndim(values) else values if shape else 0.0
+    return np.where(shape == 0, 0.0, values)[()]
 
 
 def beta(score: Any, a: Any, b: Any) -> Any:
@@ -55,6 +61,10 @@ def poisson(score: Any, mean: Any) -> Any:
             mass *= mean / count
             left -= mass
         return count
+    if type(mean) in (float, int) and mean < _SHORT_MEAN and np.size(score) > 8:
+        counts = _poisson_edges(mean).searchsorted(score)
+        if counts.max() < _TABLE_COUNTS:
+            return counts
     guess = mean + mean**0.5 * score + (score * score - 1) / 6
     return _count(score, guess, _poisson_below, _poisson_above, mean)
 
@@ -101,6 +111,14 @@ def zipf(score: Any, power: Any) -> Any:
         return (special.zeta(power, count + 1.0) - beyond) / (special.zeta(power, 1.0) - beyond)
 
     return _count(score, 1.0, lambda *arguments: 1 - above(*arguments), above, power)
+
+
+@lru_cache(maxsize=256)
+def _poisson_edges(mean: float) -> Any:
+    """The score up to which each count is drawn."""
+    counts = np.arange(_TABLE_COUNTS)
+    lower, upper = _poisson_below(counts, mean), _poisson_above(counts, mean)
+    return np.where(lower < 0.5, special.ndtri(lower), -special.ndtri(upper))
 
 
 def _poisson_below(count: Any, mean: Any) -> Any:

@@ -20,10 +20,9 @@ from rareevent.compiled import cached_njit
 STRATIFIED_ENTRIES = 4
 MOST_GROUPS = 8
 FURTHER_ENTRIES = 0.5  # that an extra tape holds in strata, on average, if it has many
-# Shells of the two tails, half a standard deviation thick on a normal's scale.
-_TAILS = special.ndtr(-np.arange(7.5, 1.4, -0.5))
-_SHELL_EDGES = np.concatenate([[0.0], _TAILS, 1 - _TAILS[::-1], [1.0]])
-_SHELLS = 2 * len(_TAILS)
+# Shells of a normal: half a standard deviation thick in the tails, and a quarter between them.
+_TAILS = special.ndtr(-np.append(np.arange(7.5, 1.4, -0.5), np.arange(1.25, 0.1, -0.25)))
+_SHELL_EDGES = np.concatenate([[0.0], _TAILS, [0.5], 1 - _TAILS[::-1], [1.0]])
 _STEPS = tuple(np.uint64(x % 1 * 2**64) for x in ((1 + 5**0.5) / 2, 2**0.5, 3**0.5, 7**0.5))
 
 
@@ -45,7 +44,7 @@ class Strata(NamedTuple):
 
     @classmethod
     def of(cls, draws: int, slices: Slices) -> Self:
-        """The tails' shells, cut further at the ends of ``slices``."""
+        """The shells, cut further at the ends of ``slices``."""
         groups = min(draws, MOST_GROUPS)
         group_draws = np.arange(groups + 1) * draws // groups
         owners = np.searchsorted(group_draws, slices.draws, "right") - 1
@@ -85,7 +84,7 @@ class Strata(NamedTuple):
     def over_shells(self) -> Floats:
         """Shares that sum to 1, equal for every shell of every group."""
         shells = np.searchsorted(_SHELL_EDGES, self.lows, "right") - 1
-        shares = self.widths / np.diff(_SHELL_EDGES)[shells] * (shells != _SHELLS // 2)
+        shares = self.widths / np.diff(_SHELL_EDGES)[shells]
         return shares / shares.sum()
 
     def over_slices(self, slices: Slices) -> Floats:

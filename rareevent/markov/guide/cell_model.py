@@ -22,6 +22,7 @@ class Solution(NamedTuple):
     visits: Floats  # expected moves that start there
     values: Floats  # the chance of a hit from there
     deviations: Floats  # the standard deviation of that chance over one move
+    tilted_deviations: Floats  # what was left of it under the tilts that the moves had
 
 
 class Timing(NamedTuple):
@@ -59,14 +60,16 @@ class CellModel:
             weight[moves.outcomes == LATE] = 0.0  # the periods allow for the deadline
             steps += np.bincount(origin, weight * moves.steps, cells)
             durations += np.bincount(origin, weight * (moves.times - moves.origin_times), cells)
-            parts.append((origin, end, weight))
+            parts.append((origin, end, weight, weight * moves.factors))
             self._located.append((moves, origin, end))
-        origin, end, weight = map(np.concatenate, zip(*parts, strict=True))
+        origin, end, weight, tilted_weight = map(np.concatenate, zip(*parts, strict=True))
         flows = sparse.csr_array((weight, (origin, end)), shape=(cells, cells + 2))
         self.evidence = flows.sum(axis=1)  # the effective number of moves seen from each cell
         totals = np.where(self.evidence > 0, self.evidence, 1.0)
         flows.data /= np.repeat(totals, np.diff(flows.indptr))
-        self._moves = flows[:, :cells]
+        self._flows, self._moves = flows, flows[:, :cells]
+        tilted = tilted_weight / totals[origin]
+        self._tilted_flows = sparse.csr_array((tilted, (origin, end)), shape=flows.shape)
         self.hits = flows[:, [cells]].toarray().ravel()
         self.steps = np.maximum(steps / totals, 1.0)  # transitions that one move costs
         self._durations = np.maximum(durations / totals, 0.0)
@@ -130,10 +133,13 @@ class CellModel:
         later = np.vstack([values[1:], np.zeros(self.cells)])
         # The factor keeps the squares of values down to 1e-300 within range.
         after_move = 1e150 * (leaving * later + (1 - leaving) * values).T
-        mean = self._moves @ after_move + 1e150 * self.hits[:, None]
-        square = self._moves @ after_move**2 + 1e300 * self.hits[:, None]
-        deviations = np.sqrt(np.maximum(square - mean**2, 0.0)).T / 1e150
-        return Solution(length * visits, values, deviations)
+        after_move = np.vstack([after_move, np.full(periods, 1e150), np.zeros(periods)])
+        mean = self._flows @ after_move
+        deviations = (
+            np.sqrt(np.maximum(flows @ after_move**2 - mean**2, 0.0)).T / 1e150
+            for flows in (self._flows, self._tilted_flows)
+        )
+        return Solution(length * visits, values, *deviations)
 
     def _linger(self, vector: Floats, transpose: str) -> Floats:
         if self._factors is None:

@@ -138,7 +138,8 @@ class Evidence:
         # A forecast leads rehearsals to states that the score would not. But it slows the lookup,
         # and where they found few states the trees alone can tell those apart.
         lags = math.ceil(self.path_steps / self.stride)
-        needless = purpose == "final" and len(np.unique(signatures(sample.origins))) <= FEW_STATES
+        kinds = len(np.unique(signatures(sample.origins)))
+        needless = purpose == "final" and kinds <= FEW_STATES
         if self._dimension > 1 and lags >= FEWEST_LAGS and not needless and goal < math.inf:
             forecast = fit_forecast(sample, scale, lags)
             if forecast is not None:
@@ -148,4 +149,5 @@ class Evidence:
                     (forecast, Bands.spanning(expected, min(bands, MOST_FORECAST_BANDS))),
                 )
         most_cells = 64 if self._dimension == 1 else 1_000
-        return refined(roots, sample, int(np.clip(count / MOVES_PER_CELL, 1, most_cells)))
+        cells = int(np.clip(count / MOVES_PER_CELL, 1, most_cells))
+        return refined(roots, sample, cells, is_discrete=kinds <= min(2 * cells, FEW_STATES))

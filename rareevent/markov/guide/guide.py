@@ -108,9 +108,9 @@ def make_guide(
     tilt_search: TiltSearch | None = None,
 ) -> Guide:
     """Share out the effort. ``support`` is the share that keeps paths at every level regardless."""
-    visits, values, deviations = solution
+    visits, values, deviations, tilted_deviations = solution
     if start @ values[0] < SMALLEST:  # no way to the goal is known, so all cells are alike
-        values = deviations = np.full(values.shape, 1e-6)
+        values = deviations = tilted_deviations = np.full(values.shape, 1e-6)
     bands, spending = model.partition.cell_bands, visits * model.steps
     smoothed = _smoothed(deviations, values, visits)
     efforts, worths, band_values = _allocate(model, spending, values, smoothed)
@@ -122,10 +122,8 @@ def make_guide(
         tilting = tilt_search.choose(model, timing, stride, worths, shares, spreads)
     if tilting.tilt is not None:
         costs = costs * (1 + tilting.tilt.extras)
-        # The large leaps of the value are now the tilt's business.
-        left = (
-            _smoothed(np.minimum(deviations, values), values, visits) if tilting.pays else smoothed
-        )
+        left = np.maximum(np.minimum(deviations, values), tilted_deviations)
+        left = _smoothed(left, values, visits) if tilting.pays else smoothed
         efforts, worths, band_values = _allocate(model, visits * costs, values, left)
     layers = len(values) if timing.clock_start is None else 1
     groups = _groups(worths.reshape(layers, -1), (spending * efforts).reshape(layers, -1))
@@ -145,7 +143,7 @@ def make_guide(
         ),
         path_steps=float(np.clip(path_steps, stride, max(patience, stride))),
         bins=np.ascontiguousarray(np.stack(np.broadcast_arrays(*binnings), axis=1)),
-        supports=np.array([support] + [support / len(bands)] * len(bands) + [support / 4]),
+        supports=np.array([support] + [support / len(bands)] * len(bands) + [support / 2]),
         tilt=tilting.tilt,
         draws=0 if tilt_search is None else tilt_search.draws,
         slice_share=tilting.slice_share,

@@ -12,6 +12,7 @@ from rareevent.markov.guide.forecast import Forecast
 from rareevent.markov.transitions import Transitions
 
 MOST_TREE_LEVELS = 8
+FEWEST_TO_CUT = 6
 MOST_LEAVES = 2**16
 MOST_COORDINATES = 8  # that the trees may cut along
 
@@ -65,10 +66,11 @@ def _descend(
         nodes[row] = leaf_cells[np.uint64(nodes[row])]
 
 
-def refined(roots: Partition, sample: Transitions, cells: int) -> Partition:
+def refined(roots: Partition, sample: Transitions, cells: int, is_discrete: bool) -> Partition:
     """``roots`` cut into about ``cells`` cells, along whatever best predicts the responses.
 
     Where nothing predicts them, a node is cut along the coordinate that it has narrowed least.
+    Where the states are few, each gets a cell, so that a seldom visited route is judged by itself.
     """
     nodes = roots.locate(sample.origins, sample.origin_scores)
     known = ~np.isnan(sample.responses)
@@ -86,7 +88,7 @@ def refined(roots: Partition, sample: Transitions, cells: int) -> Partition:
     levels = 0
     while levels < MOST_TREE_LEVELS and 2 * leaves <= MOST_LEAVES:
         counts = np.bincount(nodes, minlength=leaves)
-        crowded = counts >= 1.5 * sample.size / cells
+        crowded = counts >= (FEWEST_TO_CUT if is_discrete else 1.5 * sample.size / cells)
         means, merits = np.empty((2, len(values), leaves))
         for place, row in enumerate(values):
             means[place] = np.bincount(nodes, row, leaves) / np.maximum(counts, 1)
@@ -97,7 +99,7 @@ def refined(roots: Partition, sample: Transitions, cells: int) -> Partition:
         best = merits.argmax(axis=0)
         splits = crowded & (merits.max(axis=0) >= 0)
         # Every level slows every lookup, so it has to serve a fair share of the states.
-        if counts[splits].sum() < 0.1 * sample.size:
+        if counts[splits].sum() <= (0 if is_discrete else 0.1 * sample.size):
             break
         cuts[levels, :leaves] = np.where(splits, means[best, np.arange(leaves)], np.inf)
         coordinates[levels, :leaves] = candidates[best]

@@ -12,12 +12,12 @@ from rareevent.markov.transitions import FoundSlices
 from rareevent.randomness.tilts import Slices, Strata, Tilt
 
 # Extra children of each path that are spread over all strata, whatever is known of them.
-BROAD_EXTRAS, FINAL_EXTRAS = 0.4, 0.06
+BROAD_EXTRAS, FINAL_EXTRAS = 0.5, 0.15
 LEAST_RATIO = 2.0  # of the values after and before, that is worth a tilt
 LEAP_RATIO = 4.0  # from which splitting alone does badly
-WIDEST_TILTED = 0.1
 NEIGHBOURS = (0.1, 0.35, 1.0, 0.35, 0.1)  # the least extras of nearby strata, as a share
 BOOST = 1.5  # of a stratum's intensity, for each further unit of that ratio
+SHARED = 0.4
 MOST_EXTRAS = 3.0
 LEAST_GAIN = 1.2  # in the standard error, for which the final run pays the tilts' cost
 MOST_SLICES = 400  # distinct ones, that a table has room for
@@ -64,7 +64,7 @@ class TiltSearch(NamedTuple):
         strata = Strata.of(self.draws, found.slices)
         chances = stride * strata.chances
         ratios = _value_ratios(model, timing, strata, values)
-        ratios[(ratios < LEAST_RATIO) | (strata.widths > WIDEST_TILTED)] = 0.0
+        ratios[ratios < LEAST_RATIO] = 0.0
         flows = np.minimum(chances * ratios, 1.0)
         ordinary, leaps = np.minimum(spreads, 1.0), flows * (ratios > LEAP_RATIO)
         untilted = shares @ np.sqrt(ordinary**2 + (leaps**2 / chances).sum(axis=1))
@@ -77,14 +77,16 @@ class TiltSearch(NamedTuple):
         extras = np.minimum(BOOST * chances * np.maximum(ratios - LEAST_RATIO, 0), 1.0) * pays
         # Few moves were seen in each stratum, and the part of one that leaps is easily missed.
         extras = ndimage.grey_dilation(np.log(extras + 1e-300), structure=np.log([NEIGHBOURS]))
-        extras = np.exp(extras) * (strata.widths <= WIDEST_TILTED)
+        extras = np.exp(extras)
         extras /= np.maximum(extras.sum(axis=1, keepdims=True) / MOST_EXTRAS, 1)
         in_slices = np.zeros(extras.shape)
         if len(found.slice_lows):
             cells = model.partition.locate(found.slice_features, found.slice_scores)
             np.add.at(in_slices, cells, strata.over_slices(found.slices))
             in_slices /= np.maximum(in_slices.sum(axis=1, keepdims=True), 1e-300)
-        extras += self.broad_extras * (strata.over_shells() + in_slices / 2)
+        # What pays in some cells may have gone unseen in others.
+        elsewhere = extras.mean(axis=0) / max(extras.mean(axis=0).sum(), 1.0)
+        extras += self.broad_extras * (strata.over_shells() + in_slices / 2) + SHARED * elsewhere
         return Tilting(Tilt.of(strata, extras), pays, slice_share)
 
 

@@ -17,7 +17,7 @@ from rareevent.runtime.run import Run
 
 MOST_REHEARSALS = 14
 MOST_NUMBERS_IN_HISTORY = 30_000_000
-FINAL_SUPPORT = 0.06
+FINAL_SUPPORT = 0.12
 
 _BLIND = "A single step rarer than about 100/budget can go unseen, by the error bar too."
 

@@ -18,13 +18,14 @@ from rareevent.markov.problem import HittingProblem
 from rareevent.markov.transitions import Arrays, Transitions, joined
 
 BANDS_PER_STRIDE = 0.6
+SPREADING_ROUNDS = 6
 MOST_REPEATED, MOST_PLAIN, MOST_PROBES = 500, 4_000, 200_000
 
 
 def search(
     problem: HittingProblem, starts: Places, budget: int, tilts: bool, rng: np.random.Generator
 ) -> Arrays:
-    """The evidence for a first guide, from up to about half of the run's ``budget``."""
+    """The evidence for a first guide, from up to about three quarters of the run's ``budget``."""
     simulator = Simulator(problem, max(problem.chain.draws, 1), rng)
     try:
         output = _search(simulator, starts, budget, tilts)
@@ -38,7 +39,7 @@ def search(
 def _search(simulator: Simulator, starts: Places, budget: int, tilts: bool) -> Arrays:
     problem, rng = simulator.problem, simulator.rng
     width = int(np.clip(budget / 100_000, 16, 128))
-    moves, places, slices = explore(simulator, starts, width, int(0.35 * budget), tilts)
+    moves, places, slices = explore(simulator, starts, width, int(0.3 * budget), tilts)
     evidence = Evidence(problem, starts.features, starts.scores, starts.times, budget, tilts)
     evidence.add(moves, 1, simulator.draws)
 
@@ -73,7 +74,7 @@ def _choose_stride(simulator: Simulator, evidence: Evidence, places: Places) -> 
 
     To branch more often is wasted, and the model would take a slow drift for a fast diffusion.
     """
-    problem, rng = simulator.problem, simulator.rng
+    problem = simulator.problem
     longest = max(min(problem.limit / 16, evidence.budget / 10_000), 1)
     if problem.chain.deadline < math.inf:
         moves = evidence.batches[0][0]
@@ -89,17 +90,35 @@ def _choose_stride(simulator: Simulator, evidence: Evidence, places: Places) -> 
         if surveys and 0.5 < stride / evidence.stride < 2:
             break
         evidence.stride = stride
-        tilt = broad_tilt(simulator.draws, evidence.slices.slices) if evidence.tilts else None
-        growth = 1 + BROAD_EXTRAS * evidence.tilts
-        count = max(int(0.25 * evidence.planned_work() / (stride * (growth + growth**2))), 1)
-        # Two strides from each of many known places, spread over the whole range of the score.
-        young = places.take(places.ages + stride <= problem.limit)
-        heights = ScoreScale.fit(evidence.sample())(young.scores)
-        rows = rng.choice(young.size, count, p=evening_shares(heights))
-        burst = simulator.burst(young.take(rows), stride, 2, tilt)
-        evidence.add(burst.moves, stride, simulator.draws)
+        places = _survey(simulator, evidence, places)
         evidence.fit("survey")
-        places = joined([places, burst.ends.take(burst.going & (burst.moves.tilted_draws < 0))])
+
+
+def _survey(simulator: Simulator, evidence: Evidence, places: Places) -> Places:
+    """Two strides from many known places, spread over the score. Returns the places now known.
+
+    Where states recur, it spreads outward in rounds that treat all of them alike, however seldom
+    visited. A route may begin at a state that the score gives no credit.
+    """
+    stride, limit = evidence.stride, simulator.problem.limit
+    tilt = broad_tilt(simulator.draws, evidence.slices.slices) if evidence.tilts else None
+    growth = 1 + BROAD_EXTRAS * evidence.tilts
+    is_discrete = places.features.shape[1] > 1 and places.distinct().size < places.size / 2
+    rounds = SPREADING_ROUNDS if is_discrete else 1
+    # A step that is never seen from some state would hide every route through that state.
+    share = 1.2 if is_discrete and len(evidence.batches) == 1 else 0.25
+    count = max(int(share * evidence.planned_work() / (rounds * stride * (growth + growth**2))), 1)
+    scale, origins, parts = ScoreScale.fit(evidence.sample()), places, []
+    for _ in range(rounds):
+        origins = origins.take(origins.ages + stride <= limit)
+        origins = origins.distinct() if is_discrete else origins
+        rows = simulator.rng.choice(origins.size, count, p=evening_shares(scale(origins.scores)))
+        parts.append(simulator.burst(origins.take(rows), stride, 2, tilt))
+        moves, ends, going, _ = parts[-1]
+        origins = joined([origins, ends.take(going)])
+        places = joined([places, ends.take(going & (moves.tilted_draws < 0))])
+    evidence.add(joined([part.moves for part in parts]), stride, simulator.draws)
+    return places
 
 
 def _pace(moves: Transitions, places: Places) -> float:
