@@ -65,7 +65,7 @@ def judge(estimate: HittingEstimate, rehearsed: float = 0.0) -> HittingEstimate:
 
 def with_unseen_slices(estimate: AnyEstimate, share: float) -> AnyEstimate:
     """The estimate, unreliable if much of it passed through slices of which some are unknown."""
-    if share < LEAST_SLICE_SHARE or not estimate.reliable:
+    if share < LEAST_SLICE_SHARE:
         return estimate
     message = (
         "The target is reached by a rare outcome in the middle of a uniform's range, whose place "

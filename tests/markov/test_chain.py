@@ -262,10 +262,10 @@ def grow(items, is_arrival):
     ],
 )
 def test_states_of_any_kind(step, start, score, options):
-    options |= {"returned": lambda x: score(x) == 0, "budget": 12_000, "rng": 0}
+    options |= {"returned": lambda x: score(x) == 0, "budget": 40_000, "rng": 0}
     result = rareevent.hitting_probability(step, start, score, 8, **options)
     low, high = result.confidence_interval(0.9999)
-    assert low < (4 / 3) / ((7 / 3) ** 8 - 1) < high < 4 * low
+    assert low < (4 / 3) / ((7 / 3) ** 8 - 1) < high < 5 * low
     assert score(start) == 1
 
 

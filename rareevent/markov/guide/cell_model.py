@@ -50,16 +50,17 @@ class CellModel:
         self.cells = cells = int(partition.leaf_cells[-1]) + 1
         self._located = []
         parts = []
-        steps, durations = np.zeros((2, cells))
+        steps, all_steps, durations = np.zeros((3, cells))
         for moves, trust in batches:
             origin = partition.locate(moves.origins, moves.origin_scores)
             end = partition.locate(moves.ends, moves.scores)
             end[moves.outcomes >= RETURN] = cells + 1
             end[moves.scores >= goal] = cells
             weight = trust * _weights_within_cells(moves, origin, cells)
+            durations += np.bincount(origin, weight * (moves.times - moves.origin_times), cells)
+            all_steps += np.bincount(origin, weight * moves.steps, cells)
             weight[moves.outcomes == LATE] = 0.0  # the periods allow for the deadline
             steps += np.bincount(origin, weight * moves.steps, cells)
-            durations += np.bincount(origin, weight * (moves.times - moves.origin_times), cells)
             parts.append((origin, end, weight, weight * moves.factors))
             self._located.append((moves, origin, end))
         origin, end, weight, tilted_weight = map(np.concatenate, zip(*parts, strict=True))
@@ -72,7 +73,7 @@ class CellModel:
         self._tilted_flows = sparse.csr_array((tilted, (origin, end)), shape=flows.shape)
         self.hits = flows[:, [cells]].toarray().ravel()
         self.steps = np.maximum(steps / totals, 1.0)  # transitions that one move costs
-        self._durations = np.maximum(durations / totals, 0.0)
+        self._durations = np.maximum(durations, 0.0) / (all_steps + 1e-300) * self.steps
 
     def tilted_moves(self) -> tuple[Transitions, Ints, Ints]:
         """The moves that had a tilted draw, with their cells. Hits and losses end past the last."""
@@ -135,8 +136,14 @@ class CellModel:
         after_move = 1e150 * (leaving * later + (1 - leaving) * values).T
         after_move = np.vstack([after_move, np.full(periods, 1e150), np.zeros(periods)])
         mean = self._flows @ after_move
+        fading: Any = 1.0
+        if leaving == 0:
+            # By the clock the value fades during the move, whose time is exponential.
+            now = 1e150 * values.T
+            fading = now / np.maximum(2 * mean - now, now + 1e-300)
+            mean = now
         deviations = (
-            np.sqrt(np.maximum(flows @ after_move**2 - mean**2, 0.0)).T / 1e150
+            np.sqrt(np.maximum(fading * (flows @ after_move**2) - mean**2, 0.0)).T / 1e150
             for flows in (self._flows, self._tilted_flows)
         )
         return Solution(length * visits, values, *deviations)
