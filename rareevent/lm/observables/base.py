@@ -1,5 +1,6 @@
 """What is measured on a completion, and the potential that comes with it."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -152,9 +153,9 @@ class Batched(Observable):
             return self._of_any(texts, self._scores_or_nan)
 
     def _of_any(self, texts: Sequence[str], score: Callable[[list[str]], Floats]) -> Floats:
-        places: dict[str, int] = {}
-        rows = [places.setdefault(text, len(places)) for text in texts]
-        return score(list(places))[rows] if rows else np.empty(0)
+        places = dict(zip(dict.fromkeys(texts), itertools.count()))
+        rows = np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
+        return score(list(places))[rows] if places else np.empty(0)
 
     def _output(self, texts: list[str]) -> Any:
         return self.function(texts)
@@ -163,7 +164,8 @@ class Batched(Observable):
         output = self._output(texts)
         if isinstance(output, torch.Tensor):
             output = output.detach().double().cpu()
-        if isinstance(output, list | tuple):
+        kinds = set(map(type, output)) if isinstance(output, list | tuple) else set()
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
             output = [math.nan if np.ma.is_masked(each) else each for each in output]
         scores = np.asanyarray(output)
         if scores.dtype.kind not in "biuf" or scores.shape not in {(len(texts),), (len(texts), 1)}:
