@@ -29,12 +29,10 @@ class StreamMoves:
     cuts: Ints | None  # the draws that a replay may keep; None to keep those up to the level
 
     @classmethod
-    def fit(
-        cls, layout: Layout, traces: Sequence[Trace], level: float, is_repeatable: bool
-    ) -> "StreamMoves":
+    def fit(cls, layout: Layout, traces: Sequence[Trace], level: float) -> "StreamMoves":
         places = range(len(layout.streams))
         counts = [[trace.order.count(place) for place in places] for trace in traces]
-        spans = np.quantile(counts or [layout.lengths], 0.7, axis=0).astype(np.int64)
+        spans = np.quantile(counts or [[*layout.lengths]], 0.7, axis=0).astype(np.int64)
         # A replay changes nothing if the level is reached only by the last draw.
         early = [_draws_to_reach(trace, level) < len(trace.order) for trace in traces]
         share, cuts = _PROGRESS_SHARE, None
@@ -45,7 +43,7 @@ class StreamMoves:
                 min((t.steered for t in traces), default=1),
             )
             cuts = (max(shortest - 1, 0) * _CUTS).astype(np.int64)
-        return cls(layout, level, spans * (spans >= _SHORTEST_STREAM), share * is_repeatable, cuts)
+        return cls(layout, level, spans * (spans >= _SHORTEST_STREAM), share, cuts)
 
     def propose(
         self,
@@ -59,7 +57,7 @@ class StreamMoves:
         replayed = replayed < self.replay_share
         changed = ~replayed & (changed < _BLOCK_SHARE * self.spans.any())
         proposals[replayed | changed] = points[replayed | changed]
-        for row in np.flatnonzero(replayed):
+        for row in np.flatnonzero(replayed).tolist():
             if (trace := traces[row]) is not None:
                 self._replay(proposals[row], trace, rng)
         for row in np.flatnonzero(changed):

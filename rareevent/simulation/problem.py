@@ -1,5 +1,6 @@
 """A simulator, posed as a static problem over the columns of a layout."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from rareevent.simulation.moves import StreamMoves
 from rareevent.simulation.permutations import SubsetFamily
 from rareevent.simulation.program import FAILURE_HINT, Trace
 from rareevent.simulation.runner import Runner
-from rareevent.simulation.survey import wanted_lengths
+from rareevent.simulation.survey import is_same_run, note_outside_randomness, wanted_lengths
 from rareevent.simulation.tilt_fitting import StreamFamily
 from rareevent.simulation.traces import TracedRuns
 from rareevent.simulation.windows import WindowFamily
@@ -28,6 +29,7 @@ _NEGLIGIBLE_FAILURES = 1e-4  # as a share of the estimate
 _OUTGROWN_SHARE = 0.25  # of the particles, drawing beyond the layout
 _LATEST_RESTART = 0.35  # of the budget
 _FEW_DRAWS, _MANY_DRAWS = 60, 1_000
+_REPEATED_RUNS, _LEAST_SPARE = 3, 500  # at each level, if so many are left
 _SHARED_LENGTH = 4  # a shorter stream gains nothing from a tilt of its own
 
 
@@ -53,7 +55,7 @@ class SimulationProblem(NormalProblem):
         self._last_failure = ""
         self._squares = special.chdtri(self.dimension, [_REMOTE_PROBABILITY, _PROBE_PROBABILITY])
 
-    @property  # type: ignore[override]
+    @property
     def calls(self) -> int:
         """Those that the solver asked for, and the runs that had to be made again."""
         return self._asked + self.runs.repeated
@@ -84,7 +86,7 @@ class SimulationProblem(NormalProblem):
         self.calls += len(points)
         traces = self.runs.claim(points, self._is_remote(points))
         scores, failed = self._read(traces, keep_failure=True)
-        return Outcomes(scores, 1.0 * (scores >= self.threshold), failed)
+        return Outcomes(scores, (scores >= self.threshold).astype(np.float64), failed)
 
     def propose(
         self, points: Floats, proposals: Floats, level: float, rng: np.random.Generator
@@ -94,11 +96,13 @@ class SimulationProblem(NormalProblem):
         if level not in self._moves:
             seen = [trace for trace in traces if trace is not None]
             self._check_room(seen)
-            self._moves[level] = StreamMoves.fit(
-                self.layout, seen, level, self.runner.is_repeatable
-            )
-        self.used_replay |= self._moves[level].replay_share > 0
-        return self._moves[level].propose(points, traces, proposals, rng)
+            self._check_repeatable(points)
+            self._moves[level] = StreamMoves.fit(self.layout, seen, level)
+        moves = self._moves[level]
+        if not self.runner.is_repeatable:
+            moves = dataclasses.replace(moves, replay_share=0.0)
+        self.used_replay |= moves.replay_share > 0
+        return moves.propose(points, traces, proposals, rng)
 
     def check_failures(self, log_weights: Floats, paying: Bools, failed: Bools) -> None:
         if self.runner.program.on_failure != "raise" or not self._last_failure:
@@ -127,6 +131,16 @@ class SimulationProblem(NormalProblem):
             self._last_failure = traces[int(failed.argmax())].failure
         scores[failed] = np.inf if self.runner.program.on_failure == "hit" else -np.inf
         return scores, failed
+
+    def _check_repeatable(self, points: Floats) -> None:
+        """Other randomness may show only near the event, as it does in a yes-or-no score."""
+        if self.runner.is_repeatable and self.remaining > _LEAST_SPARE:
+            points = points[:: -(-len(points) // _REPEATED_RUNS)]
+            earlier = self.runs.traces(points)
+            self.calls += len(points)
+            again = self.runner.at_points(self.layout, points, np.ones(len(points), bool))
+            if not all(map(is_same_run, earlier, again)):
+                note_outside_randomness(self.runner)
 
     def _check_room(self, particles: Sequence[Trace]) -> None:
         outside = sum(bool(trace.beyond) for trace in particles)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rareevent.arrays import Floats, Ints
+from rareevent.arrays import Bools, Floats, Ints
 from rareevent.randomness.generator import ScoreGenerator
 from rareevent.simulation.call_sites import CallSites
 from rareevent.simulation.layout import Layout
@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
     layers: Floats  # (runs, layers, dimension)
     changes: Ints  # (runs, layers - 1)
-    remote: Any  # for each run, whether it is so improbable that a failure is no error by itself
+    remote: Bools  # for each run, whether it is so improbable that a failure is no error by itself
     max_draws: Ints
 
 

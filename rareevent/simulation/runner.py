@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Runner:
     ) -> list[Trace]:
         count = len(layers)
         limits = np.full(count, self.program.max_draws) if max_draws is None else max_draws
-        whole = Batch(layers, changes.astype(np.int64), remote, limits)
+        whole: list[Any] = [layers, changes.astype(np.int64), remote, limits]
         # The number of workers must not decide the tasks, nor then the result.
         size = min(max(-(-count // _MOST_TASKS), _LEAST_RUNS), _MOST_RUNS)
         starts = range(0, count, size)

@@ -36,16 +36,17 @@ def survey(
     fixed = np.arange(1.0, min(_REPEATED_RUNS, most) + 1)
     twice = _seeded_runs(runner, np.tile(fixed, 2), limit, tasks=1)
     first, again = twice[: len(fixed)], twice[len(fixed) :]
-    if all(map(is_same_run, first, again)):
-        runner.run.identify("simulate", ("", [trace.score for trace in first]))
-    else:
-        note_outside_randomness(runner)
     plain = first + _seeded_runs(runner, rng.standard_normal(min(_PLAIN_RUNS, most)), limit)
-    if runner.is_repeatable and not any(trace.beyond or trace.failure for trace in plain):
+    idle = [trace for trace in plain if not trace.beyond]  # so all of these must be alike
+    if not all(map(is_same_run, first + idle[:-1], again + idle[1:])):
+        note_outside_randomness(runner)
+    elif len(idle) == len(plain) and not plain[0].failure:
         raise ValueError(
-            "the simulator draws nothing from its argument, and always gives the same score. "
+            "the simulator draws nothing from its argument, and always gave one score. "
             "Make every draw from the generator that it is given, and seed none of your own."
         )
+    else:
+        runner.run.identify("simulate", ("", [trace.score for trace in first]))
     totals = [sum(trace.beyond.values()) for trace in plain]
     limit = min(limit, 10 * max(totals) + _WIDE_LIMIT)
     wide = _seeded_runs(runner, rng.standard_normal(min(_WIDE_RUNS, most)), limit, _WIDTH)

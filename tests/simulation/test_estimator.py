@@ -14,6 +14,9 @@ from rareevent import simulation_probability
 from rareevent.cli import main
 from rareevent.runtime.checkpoint import CheckpointError
 from rareevent.static.evaluator import ScoreError
+from rareevent.static.proposals.families import FAMILIES
+from rareevent.static.solver import solve
+from rareevent.static.tuning import Tuning
 from validation.problems.simulators import simulators
 
 SIMULATORS = {each.name: each for each in simulators()}
@@ -143,6 +146,44 @@ def test_outside_randomness_on_a_rare_path_is_found_too():
     estimate = simulation_probability(simulate, 4, budget=2_000, rng=0)
     assert holds(estimate, stats.norm.sf(4))
     assert not estimate.repeatable
+
+
+def test_outside_randomness_behind_a_yes_or_no_is_found_before_workers_repeat_it():
+    own = np.random.default_rng(0)
+
+    def simulate(rng):
+        return rng.normal() > 3.5 and own.random() < 0.1
+
+    estimate = simulation_probability(simulate, 1, budget=5_000, rng=0, n_jobs=2)
+    assert holds(estimate, 0.1 * stats.norm.sf(3.5))
+    assert not estimate.repeatable
+
+
+def test_splitting_by_replay(pose):
+    """With no proposal to choose. The six steps must all go up."""
+
+    def climb(rng):
+        height = 0
+        while height < 6 and rng.random() < 0.15:
+            yield (height := height + 1)
+
+    problem = pose(climb, 6)
+    problem.budget, problem.families = 12_000, ()
+    tuning = Tuning(annealing=0, without=frozenset(each.__name__ for each in FAMILIES))
+    solution = solve(problem, np.random.default_rng(0), tuning=tuning)
+    assert solution.final.sample.method == "splitting"
+    assert problem.used_replay
+    assert holds(solution.estimate, 0.15**6)
+    assert solution.estimate.relative_error < 0.25
+
+
+def test_an_error_or_a_time_sizes_the_estimate():
+    loose = simulation_probability(load, 11, relative_error=0.1, rng=0)
+    assert loose.relative_error < 0.1
+    assert loose.work < 10_000
+    short = simulation_probability(load, 11, relative_error=1e-5, budget=2_000, rng=0)
+    assert short.status == "budget-exhausted"
+    assert simulation_probability(load, 1, time_limit=0.01, rng=0).work < 10_000
 
 
 def endless(rng):

@@ -133,7 +133,7 @@ def test_moves_keep_the_law_above_their_level(pose, simulate, level):
     points = rng.standard_normal((7_000, problem.dimension))
     scores = problem.scores(points)
     starts, first_scores = points[scores >= level], scores[scores >= level]
-    moves = StreamMoves.fit(problem.layout, problem.runs.traces(starts), level, is_repeatable=True)
+    moves = StreamMoves.fit(problem.layout, problem.runs.traces(starts), level)
     assert (moves.cuts is None) == (simulate is walk)
     points, scores = starts.copy(), first_scores.copy()
     for _ in range(6):
@@ -158,7 +158,7 @@ def test_cutting_runs_at_a_count_of_draws_keeps_their_law(pose):
     points = rng.standard_normal((6_000, problem.dimension))
     points = points[(scores := problem.scores(points)) >= 4]
     scores = first_scores = scores[scores >= 4]
-    moves = StreamMoves.fit(problem.layout, problem.runs.traces(points), 4, is_repeatable=True)
+    moves = StreamMoves.fit(problem.layout, problem.runs.traces(points), 4)
     assert moves.replay_share > 0
     for _ in range(8):
         proposals = points.copy()

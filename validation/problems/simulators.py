@@ -28,7 +28,7 @@ def simpy_queue(rng: Generator) -> int:
     env, present, most = simpy.Environment(), 0, 0
     server = simpy.Resource(env)
 
-    def customer() -> Iterator[simpy.Event]:
+    def customer() -> Any:
         nonlocal present, most
         present += 1
         most = max(most, present)
@@ -37,12 +37,12 @@ def simpy_queue(rng: Generator) -> int:
             yield env.timeout(rng.exponential(1.0))
         present -= 1
 
-    def arrivals() -> Iterator[simpy.Event]:
+    def arrivals() -> Any:
         while True:
             yield env.timeout(rng.exponential(2.0))
             env.process(customer())
 
-    env.process(arrivals())  # type: ignore[arg-type]
+    env.process(arrivals())
     env.run(until=50)
     return most
 
@@ -159,7 +159,8 @@ def _reed_frost_tail(people: int, reproduction: float, level: int) -> float:
 
 
 def coupons(rng: Generator, kinds: int) -> int:
-    random, held, bought = as_random(rng), set(), 0
+    held: set[int] = set()
+    random, bought = as_random(rng), 0
     while len(held) < kinds:
         held.add(random.randrange(kinds))
         bought += 1
