@@ -50,11 +50,11 @@ MARKED = (MODEL.with_law(bias=MARK), " the", lm.WatermarkScore(MARK))
 TEXT = {"max_tokens": 10, "budget": 30_000}
 
 ESTIMATORS = {
-    "probability": partial(rareevent.probability, *STATIC, budget=3_000),
-    "expectation": partial(rareevent.expectation, *STATIC, budget=3_000),
+    "probability": partial(rareevent.probability, *STATIC, budget=10_000),
+    "expectation": partial(rareevent.expectation, *STATIC, budget=10_000),
     "probability on a tiny budget": partial(rareevent.probability, *STATIC, budget=40),
     "simulation_probability": partial(
-        rareevent.simulation_probability, three_draws, 6, budget=3_000
+        rareevent.simulation_probability, three_draws, 6, budget=2_000
     ),
     "importance_sampling": partial(rareevent.importance_sampling, *STATIC, [stats.norm(2.5)] * 2),
     "cross_entropy": partial(rareevent.cross_entropy, *STATIC, rareevent.Gaussian([0, 0])),

@@ -110,7 +110,7 @@ def test_a_file_may_have_the_name_of_another_module():
 
 
 def test_an_unreliable_result_has_its_own_exit_code():
-    line = "probability static.py --seed 1 --threshold 8 --budget 3000"
+    line = "probability static.py --seed 1 --threshold 8 --budget 10000"
     assert "UNRELIABLE" in invoke(line, exit_code=3).stdout
     assert results(line, exit_code=3)[0]["reliable"] is False
 
@@ -174,7 +174,7 @@ def test_answers_finished_before_an_error_are_printed_and_saved():
 
 
 def test_show_takes_whatever_save_does():
-    result = rareevent.probability(lambda x: x[:, 0], [stats.norm()], 3, budget=3_000, rng=0)
+    result = rareevent.probability(lambda x: x[:, 0], [stats.norm()], 3, budget=10_000, rng=0)
     rareevent.save({"runs": [result, [result.exceedance_curve([2, 3])]], "note": 1}, "nested")
     assert [each["question"] for each in results("show nested")] == ["runs, 1", "runs, 2, 1"]
     assert result.value_text() in invoke("show nested").stdout
@@ -192,7 +192,7 @@ def test_save_show_pool_and_plot():
 
 
 def test_a_checkpoint_repeats_no_batch():
-    line = "probability static.py --budget 3000 --checkpoint run"
+    line = "probability static.py --budget 10000 --checkpoint run"
     first, second = invoke(line), invoke(line)
     assert first.stdout == second.stdout
     # The second run calls the score once, to compare it with the stored values.
@@ -200,7 +200,7 @@ def test_a_checkpoint_repeats_no_batch():
 
 
 def test_workers_run_the_users_file():
-    line = "probability static.py --budget 3000 --seed 1"
+    line = "probability static.py --budget 10000 --seed 1"
     assert results(f"{line} --jobs 2") == results(line)
 
 

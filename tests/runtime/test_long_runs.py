@@ -78,7 +78,7 @@ def test_the_result_is_the_same_when_a_worker_dies(cluster, tmp_path):
         return total(points)
 
     with joblib.parallel_config("dask"):
-        spread = rareevent.probability(dying, NORMALS, 5, budget=3_000, rng=7)
+        spread = rareevent.probability(dying, NORMALS, 5, budget=10_000, rng=7)
     assert marker.exists()
     assert spread.readings() == serial("probability").readings()
 

@@ -46,7 +46,7 @@ def path(tmp_path):
 
 
 def solve(score, path, inputs=NORMALS, threshold=4, **options):
-    options = {"budget": 3_000, "rng": 0} | options
+    options = {"budget": 10_000, "rng": 0} | options
     return rareevent.probability(score, inputs, threshold, checkpoint=path, **options)
 
 
@@ -74,7 +74,7 @@ CHANGES = {
     "only in one mode": lambda x, values: values + 0.1 * (x[:, 1] > 3.5),
 }
 ESTIMATORS = {
-    "probability": partial(rareevent.probability, budget=3_000),
+    "probability": partial(rareevent.probability, budget=10_000),
     "importance": partial(rareevent.importance_sampling, proposal=[stats.norm(0, 3)] * 2),
     "splitting": partial(rareevent.adaptive_splitting, particles=200, replicates=4),
 }
@@ -123,7 +123,7 @@ def test_other_spellings_of_the_question_resume_and_other_laws_do_not(path):
         return stats.rv_histogram((counts, [0, 1, 2, 3]), density=False)()
 
     first = solve(Score(), path, [stats.norm(0, 1), histogram([1, 2, 1])])
-    again = solve(Score(), path, [stats.norm(scale=1.0), histogram([2, 4, 2])], 4.0, budget=3e3)
+    again = solve(Score(), path, [stats.norm(scale=1.0), histogram([2, 4, 2])], 4.0, budget=1e4)
     assert again.value == first.value
     with pytest.raises(CheckpointError, match="inputs"):
         solve(Score(), path, [stats.norm(), histogram([1, 2, 2])])
@@ -161,7 +161,7 @@ def test_rounding_on_another_machine_loses_no_call(path, monkeypatch):
     before = interrupt(path, 2_000)
     perturb(monkeypatch, 1e-15)
     result = solve(after := Score(), path)
-    assert len(before.rows) + len(after.rows) <= 3_000 + 200
+    assert len(before.rows) + len(after.rows) <= 10_000 + 200
     assert holds(result)
 
 
@@ -169,7 +169,7 @@ def test_a_run_that_takes_another_course_keeps_its_calls_out_of_the_estimate(pat
     before = interrupt(path, 1_500)
     perturb(monkeypatch, 1e-5)
     result = solve(after := Score(), path)
-    assert len(before.rows) + len(after.rows) <= 3_000 + 200
+    assert len(before.rows) + len(after.rows) <= 10_000 + 200
     assert result.provenance.settings["earlier_calls"] == len(before.rows)
     assert not set(result.samples.points[:, 0]) & {row[0] for row in before.rows}
     assert holds(result)
@@ -184,8 +184,8 @@ def test_a_finished_run_gives_its_result_on_any_course(path, monkeypatch):
 
 def test_a_larger_budget_pays_only_for_the_difference(path):
     solve(before := Score(), path)
-    result = solve(after := Score(), path, budget=9_000)
-    assert len(before.rows) + len(after.rows) <= 9_000 + 200
+    result = solve(after := Score(), path, budget=30_000)
+    assert len(before.rows) + len(after.rows) <= 30_000 + 200
     assert holds(result)
 
 

@@ -52,7 +52,7 @@ def test_repeated_seeds_and_other_questions_are_refused():
         pool([first, run([-1, -2], 3, threshold=4)])
 
 
-def estimate(score, seed, inputs=NORMALS, budget=3_000):
+def estimate(score, seed, inputs=NORMALS, budget=10_000):
     return rareevent.probability(score, inputs, 3, budget=budget, rng=seed)
 
 
