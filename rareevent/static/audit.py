@@ -14,7 +14,7 @@ from rareevent.static.particles import CHAIN_LENGTH, walk_in_event
 from rareevent.static.proposals.choice import Choice
 from rareevent.static.rounds import Round
 
-_LEAST_CHAINS = 4
+_LEAST_CHAINS, _MOST_CHAINS = 4, 600
 _WITNESS_FLOATS = 3_000_000
 _UNREACHED_DRAWS = 1.5  # the part of the event that gets no more than these may well get none
 
@@ -59,7 +59,7 @@ def audit(effort: Effort, findings: Findings, choice: Choice, last: Round) -> Au
     problem, rng = effort.problem, effort.rng
     witnesses, share = last.points[:0], effort.tuning.audit * problem.is_probability
     count = min(effort.take(share), _WITNESS_FLOATS // problem.dimension) // CHAIN_LENGTH
-    if count >= _LEAST_CHAINS:
+    if (count := min(count, _MOST_CHAINS)) >= _LEAST_CHAINS:
         chains = [each for each in findings.chains if each.is_current]
         ends = np.vstack([witnesses, *(each.ends for each in chains)])
         trusts = [np.full(len(each.ends), each.trust(last.log_mean)) for each in chains]

@@ -12,6 +12,7 @@ from rareevent.static.particles import CHAIN_LENGTH, ParticleRun
 
 RESTING = 1e-6  # a gradient rests on the inputs where it is larger than this
 _KEPT_CHAINS = 5
+_LEAST_TRUST = 0.25
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,11 @@ class Chains:
         return max(min(0.07 * count, 1 / max(excess, 1e-9)), 0.025 * count)
 
     def trust(self, log_probability: float) -> float:
-        """The share of an event of this probability that the chains may stand for."""
-        return math.exp(min(self.log_probability + 0.5 - log_probability, 0.0))
+        """The share of an event of this probability that the chains may stand for.
+
+        Slow chains put their part far too low, so it counts until a round has weighed it.
+        """
+        return max(math.exp(min(self.log_probability + 0.5 - log_probability, 0.0)), _LEAST_TRUST)
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,8 @@ SEARCHES = (
 _COMMON = 0.25  # from here on plain sampling is about as good as any
 _SEARCH_END = 0.72  # of the calls that the pilot may spend
 _MOST_ROUNDS = 8
-_LEAST_DRAWS = 200
-_ROUND_FLOATS = 3_000_000
+_LEAST_DRAWS, _MOST_DRAWS = 200, 6_000
+_ROUND_FLOATS = 1_000_000
 _LEADING_SHARE = 0.15
 _ROUGH_ERROR = 0.1  # beside which a minor mode hardly matters
 _UNCOVERED, _WEIGHTY = 3.5, 6.0  # in logs, from the event's probability
@@ -109,7 +109,7 @@ def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
     families = every_family
     size = max(tuning.fitting_round * effort.calls, min(_LEAST_DRAWS, 0.08 * effort.calls))
     for number in range(_MOST_ROUNDS):
-        size = min(size, max(_ROUND_FLOATS / problem.dimension, 1_500))
+        size = min(size, max(_ROUND_FLOATS / problem.dimension, 1_500), _MOST_DRAWS)
         if (draws := int(min(size, 0.7 * effort.take()))) < size / 2 and (number or draws < 8):
             break
         findings, former = pilot.findings, pilot.audit and pilot.audit.choice

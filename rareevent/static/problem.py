@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from rareevent.arguments import as_number, check_choice
@@ -132,14 +134,11 @@ class StaticProblem(NormalProblem):
         return self._read_scores(outputs, self._units)
 
     def member_margins(self, points: Floats, members: Ints | None = None) -> Floats:
-        event, parts, done = self.target.event, [], 0
-        for block in self._blocks(points):
-            outputs = self.outputs(block, built=True)
+        event, parts = self.target.event, []
+        for rows in self._blocks(np.arange(len(points))):
+            outputs = self.outputs(points[rows], built=True)
             margins = event.member_margins(outputs) if event else outputs - self.threshold
-            rows, done = np.arange(len(block)), done + len(block)
-            parts.append(
-                margins if members is None else margins[rows, members[rows + done - len(rows)]]
-            )
+            parts.append(margins if members is None else margins[rows - rows[:1], members[rows]])
         return np.concatenate(parts)
 
     def check_failures(self, log_weights: Floats, paying: Bools, failed: Bools) -> None:
@@ -156,7 +155,7 @@ class StaticProblem(NormalProblem):
         outputs = (self._simulate(each, built) for each in self._blocks(points))
         return np.concatenate([self._read_scores(each, self._units) for each in outputs])
 
-    def _blocks(self, points: Floats) -> list[Floats]:
+    def _blocks(self, points: NDArray[Any]) -> list[NDArray[Any]]:
         """Pieces whose outputs fit in memory, however many columns those have."""
         size = max(4 * CHUNK_FLOATS // self.simulator.columns, 256)
         return [points[start : start + size] for start in range(0, max(len(points), 1), size)]

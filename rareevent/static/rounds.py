@@ -17,6 +17,7 @@ from rareevent.static.proposals.mixture import Mixture
 from rareevent.stats.weights import LogWeights
 
 _SURE_SIZE = 30
+_MOST_STATES = 3_000
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,13 @@ def gather_evidence(
     trusts = np.array([each.trust(log_probability) for each in chains])
     worth = sum(trust * each.worth for each, trust in zip(chains, trusts, strict=True))
     for each, share in zip(chains, trusts / max(trusts.sum(), 1), strict=True):
-        points = each.points[1::2]  # neighbouring states are nearly the same
+        points = each.points[1 :: 2 + len(each.points) // _MOST_STATES]  # neighbours are alike
         weights = np.ones(len(points))
         if rounds:
             weights = rounds[-1].left_to(points, max(worth, each.worth))
             weights *= weights > 0.05
         if weights.any():
-            worths = np.full(len(points), each.worth / len(points))
+            worths = np.full(len(points), min(each.worth / len(points), 1))
             clouds.append(Cloud(points, weights / weights.sum(), worths))
             shares.append(share * weights.mean())
     if rounds and worth:  # a round of few weighty hits says less than the chains do

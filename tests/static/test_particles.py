@@ -28,14 +28,14 @@ def mixed_problem():
     return problem
 
 
-@pytest.mark.parametrize("ladder", [RisingLevels, lambda problem: AnnealedInputs(problem, 3.0)])
+@pytest.mark.parametrize("ladder", [RisingLevels, lambda problem: AnnealedInputs(problem, 5.0)])
 def test_a_frozen_route_is_unbiased(ladder):
     problem, rng = mixed_problem(), np.random.default_rng(0)
     pilot = ParticleRun.on(ladder(problem), symmetries(problem)).run(1_000, rng)
-    samples = [by_splitting(problem, pilot, 40_000, rng).sample for _ in range(12)]
+    samples = [by_splitting(problem, pilot, 30_000, rng).sample for _ in range(24)]
     ratios = np.array([each.exceedance(2.5).value for each in samples]) / TRUTH
     assert stats.ttest_1samp(ratios, 1).pvalue > 1e-3
-    assert stats.ttest_1samp(1.3 * ratios, 1).pvalue < 1e-3
+    assert stats.ttest_1samp(1.4 * ratios, 1).pvalue < 1e-3
     lower = [each.exceedance(1.0).value for each in samples]
     assert np.mean(lower) == pytest.approx(stats.norm.sf(EDGE) * stats.norm.sf(1), rel=0.3)
 

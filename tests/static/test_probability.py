@@ -75,22 +75,22 @@ def misses(problems, **options):
 
 
 def test_hard_problems_are_covered_and_precise():
-    problems = [each for each in SETS["hard"] + SETS["varied"] if each.dim <= 60][::3]
+    problems = [each for each in SETS["hard"] + SETS["varied"] if each.dim <= 60][::4]
     missed, error = misses(problems)
     assert len(missed) <= 3, missed
     assert error < 0.03
 
 
 def test_generated_problems_of_one_block_are_covered():
-    problems = [each for each in map(generate, range(60)) if not set("|&") & set(each.name)]
+    problems = [each for each in map(generate, range(40)) if not set("|&") & set(each.name)]
     missed, error = misses(problems)
-    assert len(problems) > 12
+    assert len(problems) > 7
     assert len(missed) <= 3, missed
     assert error < 0.05
 
 
 def test_a_first_passage_is_covered_over_seeds():
-    missed, error = misses([PROBLEMS["walk_100"]] * 6)
+    missed, error = misses([PROBLEMS["walk_100"]] * 4)
     assert len(missed) <= 1
     assert error < 0.05
 

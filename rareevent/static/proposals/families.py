@@ -42,7 +42,7 @@ class Evidence:
 
     @property
     def most_clusters(self) -> int:
-        return int(np.clip(self.cloud.size / 12, 12, 128)) if self.cloud else 0
+        return int(np.clip(self.cloud.size / 12, 12, 48)) if self.cloud else 0
 
 
 Family = Callable[[Evidence], list[Mixture]]

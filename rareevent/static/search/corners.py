@@ -14,15 +14,15 @@ from rareevent.static.search.boundary import lengths, unit_rows
 from rareevent.static.search.design_points import NEAREST, is_apart
 
 _CLEARING_STEPS, _SHRINKING_STEPS = 26, 14
-_LEAST_STARTS, _MOST_LEADS = 1, 1_000
+_MOST_STARTS, _MOST_LEADS = 200, 1_000
 
 
 def descend_to_corners(effort: Effort, findings: Findings) -> Findings:
     """Set random coordinates to their medians, then draw the rest in, wherever a hit remains."""
     problem, rng, steps = effort.problem, effort.rng, _CLEARING_STEPS + _SHRINKING_STEPS
     leads = findings.leads[is_apart(findings.leads, findings.design_points)]
-    count = min(effort.take(effort.tuning.corners) // steps, len(leads))
-    if count < _LEAST_STARTS:
+    count = min(effort.take(effort.tuning.corners) // steps, len(leads), _MOST_STARTS)
+    if not count:
         return findings
     points = _most_unlike(leads[:_MOST_LEADS], count, findings.samples)
     shares = np.full((count, 1), 0.4)
@@ -48,11 +48,8 @@ def descend_to_corners(effort: Effort, findings: Findings) -> Findings:
     filled = np.where(starts == 0, rng.standard_normal(starts.shape), starts)
     starts = np.where(problem.hits(filled)[:, None], filled, starts + 1e-9 * filled)
     states = walk_in_event(problem, starts, Kernel.untuned(problem, effort.jumps), rng)
-    # Until a round reaches them they count as a good part of the event.
-    guess = findings.log_probability - 1.5 if findings.runs else math.inf
-    return replace(findings, chains=(*findings.chains, Chains(states, guess))).adding(
-        corners=points
-    )
+    chains = Chains(states, log_probability=-math.inf if findings.chains else math.inf)
+    return replace(findings, chains=(*findings.chains, chains)).adding(corners=points)
 
 
 def _most_unlike(leads: Floats, count: int, samples: Floats) -> Floats:

@@ -66,7 +66,7 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         batch, starts, rows = starts[:wave], starts[wave:], np.arange(wave)
         if is_smooth:
             normals = boundary.normals_at(margin, batch, rows, problem.chunk_rows, step)
-            starts = starts[~_in_same_groups(starts, batch, normals)]
+            starts = starts[~_in_same_groups(starts, batch, normals, findings.normals)]
             findings = findings.adding(normals=normals[normals.any(axis=1)])
             # The far side of a slab slopes towards the origin.
             guesses = normals * np.sum(normals * batch, axis=1, keepdims=True)
@@ -120,10 +120,13 @@ def descend(
     return best[radii < np.inf], rows[radii < np.inf]
 
 
-def _in_same_groups(starts: Floats, batch: Floats, normals: Floats) -> Bools:
-    """Which starts are about as extreme in the few inputs on which one of the gradients rests."""
-    members = np.abs(normals) > RESTING
-    is_group = (members.sum(axis=1) > 1) & (members.mean(axis=1) <= 0.5)
+def _in_same_groups(starts: Floats, batch: Floats, normals: Floats, earlier: Floats) -> Bools:
+    """Which starts are about as extreme in the group of inputs on which a new gradient rests."""
+    members, others = (1.0 * (np.abs(each) > RESTING) for each in (normals, earlier))
+    sizes, shared = members.sum(axis=1, keepdims=True), members @ others.T
+    is_own = (shared <= 0.3 * sizes) | ((shared == sizes) & (shared == others.sum(axis=1)))
+    is_group = is_own.all(axis=1) & (sizes[:, 0] > 1) & (members.mean(axis=1) <= 0.5)
+    is_group &= len(earlier) > 0
     least = np.sum((batch**2 - 1) * members, axis=1)
     alike = ((starts**2 - 1) @ members.T > 0.6 * least) & (starts @ normals.T > -2)
     return alike[:, is_group].any(axis=1)
