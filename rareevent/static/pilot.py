@@ -21,18 +21,17 @@ from rareevent.static.search.design_points import find_design_points
 from rareevent.static.search.members import linearise_members
 from rareevent.stats.estimate import Estimate
 
-SEARCHES = (
+_DIRECT_SEARCHES = (
     linearise_members,
     probes.probe_widely,
     probes.probe_blocks,
     probes.probe_axes,
-    routes.search_harder,
     find_design_points,
-    routes.anneal_inputs,
-    descend_to_corners,
 )
+_FURTHER_SEARCHES = (routes.search_harder, routes.anneal_inputs, descend_to_corners)
 _COMMON = 0.25  # from here on plain sampling is about as good as any
 _SEARCH_END = 0.72  # of the calls that the pilot may spend
+_MOSTLY = 0.3  # of the hits may lie apart from the design points
 _MOST_ROUNDS = 8
 _LEAST_DRAWS, _MOST_DRAWS = 200, 6_000
 _ROUND_FLOATS = 1_000_000
@@ -95,11 +94,27 @@ def improve(pilot: Pilot, effort: Effort) -> Pilot:
     findings = pilot.findings
     chains = findings.chains[:1]
     findings = replace(findings, leads=findings.leads[:_KEPT_LEADS], runs=(), chains=chains)
-    findings = routes.raise_levels(searching, findings, plain)
-    for search in SEARCHES:
-        findings = search(searching, findings)
+    findings = _search(searching, findings, plain)
     pilot = replace(pilot, findings=findings)
     return _adapt(pilot, effort) if findings.has_hits else pilot
+
+
+def _search(effort: Effort, findings: Findings, plain: tuple[Floats, Floats]) -> Findings:
+    """On a small budget particles are weak, and take many short rounds. So they come last."""
+    is_ample = effort.calls >= routes.AMPLE_EFFORT
+    if is_ample:
+        findings = routes.raise_levels(effort, findings, plain)
+    for search in _DIRECT_SEARCHES:
+        findings = search(effort, findings)
+    if not is_ample:
+        if len(findings.design_points) and routes.is_mapped(findings, _MOSTLY):
+            return findings
+        findings = routes.raise_levels(effort, findings, plain)
+        if findings.runs:
+            findings = find_design_points(effort, findings)
+    for search in _FURTHER_SEARCHES:
+        findings = search(effort, findings)
+    return findings
 
 
 def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
@@ -156,6 +171,8 @@ def _from_uncovered_leads(effort: Effort, findings: Findings, checked: Audit) ->
     """Chains do not cross to a separate mode, but leads may lie in one. None if they show none."""
     choice, draws = checked.choice, effort.calls // 2
     leading = [name for name, share in choice.shares.items() if share > _LEADING_SHARE]
+    if effort.calls < routes.AMPLE_EFFORT:
+        return None
     if routes.is_mapped(findings) or not leading or checked.error(draws) > _ROUGH_ERROR:
         return None
     fitted = Mixture.joining([choice.candidates[x] for x in leading], [1.0] * len(leading))

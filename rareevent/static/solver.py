@@ -58,6 +58,8 @@ def solve(
             pilot,
             improve(pilot, Effort(problem, calls, limit, tuning or Tuning(), rng)),
         )
+        if not (pilot.findings.has_hits or pilot.is_common):
+            problem.check_failures(np.empty(0), np.empty(0, bool), np.empty(0, bool))
         if plan.is_open and not pilot.confirms(former):
             continue
         if plan.is_content(error_at, _final_calls(problem), rung):

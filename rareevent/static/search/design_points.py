@@ -49,7 +49,7 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
     problem, margin, tuning = effort.problem, boundary.margin_of(effort.problem), effort.tuning
     first_call, allowance = problem.calls, effort.take(tuning.gradients)
     limit, cost = first_call + allowance, problem.dimension + 3 + CROSSING_CALLS + STATIONARY_CALLS
-    if allowance < cost + 20 * STATIONARY_CALLS or not len(starts := _starts(effort, findings)):
+    if allowance < cost + 8 * STATIONARY_CALLS or not len(starts := _starts(effort, findings)):
         return findings
     # The particles' steps show how thin the event is.
     step = boundary.DIFFERENCE_STEP * min([1, *(4 * run.kernel.step for run in findings.runs)])

@@ -15,16 +15,13 @@ from rareevent.static.particles import (
     RisingLevels,
     walk_in_event,
 )
-from rareevent.static.search.design_points import is_apart
+from rareevent.static.search.design_points import find_design_points, is_apart
 
 _LEVELS_ALLOWED = 16
 _DEEPEST_ANNEALING = -50.0
-_APART = 0.03  # of the hits
 _LEAST_CHAINS = 5
 _POPULATION_FLOATS = 4_000_000
-_AMPLE_EFFORT = (
-    12_000  # below it, a second route to an event already reached is not worth its calls
-)
+AMPLE_EFFORT = 12_000  # below it, a second route to an event already reached is not worth its calls
 
 
 def population_size(effort: Effort, share: float) -> int:
@@ -50,10 +47,10 @@ def anneal_inputs(effort: Effort, findings: Findings) -> Findings:
     return _send(effort, findings, ladder, size, allowance)
 
 
-def is_mapped(findings: Findings) -> bool:
-    """Whether nearly every hit lies in a mode that has a design point."""
+def is_mapped(findings: Findings, apart: float = 0.03) -> bool:
+    """Whether all but that share of the hits lie in modes that have a design point."""
     hits = findings.leads, findings.samples
-    return all(is_apart(x, findings.design_points).sum() <= _APART * len(x) for x in hits)
+    return all(is_apart(x, findings.design_points).sum() <= apart * len(x) for x in hits)
 
 
 def _needs_annealing(effort: Effort, findings: Findings) -> bool:
@@ -63,8 +60,8 @@ def _needs_annealing(effort: Effort, findings: Findings) -> bool:
         return False
     # Its chains mix the more slowly the more continuous inputs there are.
     continuous = problem.dimension - len(problem.steps.columns)
-    is_known = findings.runs or (len(findings.design_points) and effort.calls < _AMPLE_EFFORT)
-    return not is_known or effort.calls >= max(_AMPLE_EFFORT, 500 * continuous)
+    is_known = findings.runs or (len(findings.design_points) and effort.calls < AMPLE_EFFORT)
+    return not is_known or effort.calls >= max(AMPLE_EFFORT, 500 * continuous)
 
 
 def search_harder(effort: Effort, findings: Findings) -> Findings:
@@ -74,6 +71,7 @@ def search_harder(effort: Effort, findings: Findings) -> Findings:
         if not findings.has_hits:
             ladder = RisingLevels(effort.problem, scale)
             findings = _send(effort, findings, ladder, size, effort.take(0.2))
+            findings = find_design_points(effort, findings)
     return findings
 
 
