@@ -14,7 +14,8 @@ from rareevent.static.search.regression import descend_by_regression, regression
 
 # The event is not common, so a hit nearer the origin owes that to ties, or to a ratio of inputs.
 NEAREST = 0.5
-_MOST_GRADIENTS = 5  # from one start
+_MOST_REPEATS = 0.025  # descents in a row to known points, for the root of the effort
+_MOST_GRADIENTS = 4  # from one start
 _MOST_STARTS = 4_000
 _PULLED_SHARE = 0.002  # leads, for each call of the effort
 _TRIAL_STARTS, _TRIAL_SHARE = 3, 0.12  # of the allowance
@@ -61,8 +62,9 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         cost, is_discrete = regression_calls(problem.dimension), len(problem.steps.columns)
         if not tuning.regression or problem.dimension < max(LOW_DIMENSION, 2 * is_discrete):
             return findings
-    tried, given = 0, len(starts)
-    while wave := min(max(tried // 2 * is_smooth, 1), len(starts), (limit - problem.calls) // cost):
+    tried, repeats, given = 0, 0, len(starts)
+    least = 3 if is_smooth and 25 * cost < allowance else 1  # fewer rounds, where calls are cheap
+    while wave := min(max(tried // 2 * is_smooth, least), len(starts), (limit - problem.calls) // cost):
         batch, starts, rows = starts[:wave], starts[wave:], np.arange(wave)
         if is_smooth:
             normals = boundary.normals_at(margin, batch, rows, problem.chunk_rows, step)
@@ -76,12 +78,15 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
             found = 0 * batch if point is None else point[None]
         found, rows = found[lengths(found) > NEAREST], rows[lengths(found) > NEAREST]
         # A start that leads to a known point shows how far that point's mode bulges.
-        known = is_explained(found, findings.design_points, 0.1 if is_smooth else 4.0)
+        known = is_explained(found, findings.design_points, 0.4 if is_smooth else 4.0)
         deficits = np.maximum(np.sum(found * (found - batch[rows]), axis=1), 0)
         findings, tried = with_design_points(findings, found), tried + wave
         slacks = (_SLACK if is_smooth else _LOOSE * lengths(found) ** 2) + known * (deficits + 2)
         starts = starts[~is_explained(starts, found, slacks)]
         explained = (given - tried - len(starts) + 0.5) / max(given - tried, 1)
+        repeats = repeats + known.sum() if known.all() else 0
+        if repeats >= _MOST_REPEATS * effort.calls**0.5:
+            break
         # Go on only if at this rate the calls would explain most hits.
         is_tried = problem.calls - first_call > _TRIAL_SHARE * allowance
         if is_tried and explained * allowance < 1.3 * (problem.calls - first_call):
@@ -116,7 +121,7 @@ def descend(
         going, points, gains = going[gains > 0], points[gains > 0], gains[gains > 0]
         best[going], radii[going] = points, lengths(points)
         is_stationary, is_smooth = boundary.check_slopes(margin, points, rows[going], effort.rng)
-        going = going[is_smooth & ~is_stationary & (gains > 0.005)]
+        going = going[is_smooth & ~is_stationary & (gains > 0.02)]
     return best[radii < np.inf], rows[radii < np.inf]
 
 
