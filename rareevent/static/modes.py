@@ -1,11 +1,13 @@
 """How the event comes about: its separate modes, and the inputs that drive it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from rareevent.arrays import Bools, Floats, Ints
+from rareevent.static.design_point import sharpened
 from rareevent.static.grouping import group_hits
 from rareevent.static.pilot import Pilot
 from rareevent.static.problem import StaticProblem
@@ -53,6 +55,8 @@ def describe_modes(
 ) -> tuple[tuple[FailureMode, ...], Ints]:
     """The modes, largest first, and the mode of each hit. Uses what calls are left."""
     labels, nearest = group_hits(problem, hits.points, hits.weights, pilot)
+    with suppress(Exception):  # the model owes no answer at made-up points
+        nearest = sharpened(problem, nearest)
     values, normal_scores = problem.inputs.values(nearest), problem.inputs.normal_scores(nearest)
     modes = tuple(
         FailureMode(

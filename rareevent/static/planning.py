@@ -22,9 +22,9 @@ FIRST_BUDGET = 30_000
 MOST_BUDGET = 100_000_000
 _LADDER = budgets.rungs(FIRST_BUDGET)
 # The pilot's variance is itself an estimate, and the stated error has to come out under the target.
-_SAFETY_FACTOR = 1.9
+_SAFETY_FACTOR = 2.5
 _TIMING_CALLS = (2, 14)
-_LEAST_FINAL_DRAWS = 1_024
+_LEAST_FINAL_DRAWS = 2_048
 
 
 @dataclass

@@ -137,7 +137,7 @@ class StaticProblem(NormalProblem):
         event, parts = self.target.event, []
         for rows in self._blocks(np.arange(len(points))):
             outputs = self.outputs(points[rows], built=True)
-            margins = event.member_margins(outputs) if event else outputs - self.threshold
+            margins = outputs - self.threshold if event is None else event.member_margins(outputs)
             parts.append(margins if members is None else margins[rows - rows[:1], members[rows]])
         return np.concatenate(parts)
 

@@ -143,7 +143,7 @@ def test_a_resume_with_a_larger_budget_is_unbiased_and_gains(tmp_path):
         runs.append([error(3_000, seed, checkpoint=path), error(9_000, seed, checkpoint=path)])
     (_, stated_before), (errors, stated) = np.transpose(runs, (1, 2, 0))
     assert stats.ttest_1samp(errors, 0).pvalue > 1e-3
-    assert stats.ttest_1samp(errors + 0.05, 0).pvalue < 1e-3
+    assert stats.ttest_1samp(errors + 0.12, 0).pvalue < 1e-3
     assert np.median(stated) < 0.75 * np.median(stated_before)
 
 

@@ -48,7 +48,9 @@ def with_design_points(findings: Findings, points: Floats) -> Findings:
 def find_design_points(effort: Effort, findings: Findings) -> Findings:
     """Start from hits that no design point explains, for as long as that explains others too."""
     problem, margin, tuning = effort.problem, boundary.margin_of(effort.problem), effort.tuning
-    first_call, allowance = problem.calls, effort.take(tuning.gradients)
+    # In few dimensions Gaussians fit well without design points.
+    share = tuning.gradients * min(max(problem.dimension / 30, 0.25), 1)
+    first_call, allowance = problem.calls, effort.take(share)
     limit, cost = first_call + allowance, problem.dimension + 3 + CROSSING_CALLS + STATIONARY_CALLS
     if allowance < cost + 8 * STATIONARY_CALLS or not len(starts := _starts(effort, findings)):
         return findings
@@ -63,8 +65,10 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         if not tuning.regression or problem.dimension < max(LOW_DIMENSION, 2 * is_discrete):
             return findings
     tried, repeats, given = 0, 0, len(starts)
-    least = 3 if is_smooth and 25 * cost < allowance else 1  # fewer rounds, where calls are cheap
-    while wave := min(max(tried // 2 * is_smooth, least), len(starts), (limit - problem.calls) // cost):
+    least = 3 if is_smooth and 10 * cost < allowance else 1  # fewer rounds, where calls are cheap
+    while wave := min(
+        max(tried // 2 * is_smooth, least), len(starts), (limit - problem.calls) // cost
+    ):
         batch, starts, rows = starts[:wave], starts[wave:], np.arange(wave)
         if is_smooth:
             normals = boundary.normals_at(margin, batch, rows, problem.chunk_rows, step)
