@@ -98,10 +98,19 @@ class CellModel:
         """Solve in continuous time, with moves and periods that last exponential times."""
         ageing = sparse.diags_array(self._durations / period_time + 1e-9, format="csr")
         staying = ageing + sparse.eye_array(self.cells) - self._moves
-        return self._solve(start, CLOCK_PERIODS, staying, ageing, 1.0, 0.0)
+        solution = self._solve(start, CLOCK_PERIODS, staying, ageing, 1.0, 0.0)
+        # That counts the moves that end in each period, but a move is paid for when it begins.
+        begun = solution.visits @ self._moves
+        begun[0] += start
+        return solution._replace(visits=begun)
 
     def to_come(self, rewards: Floats) -> Floats:
         """The expected sum of the (period, cell) rewards for each move from there on."""
+        if self._by_clock:
+            return rewards + self._at_move_ends(rewards @ self._moves.T)
+        return self._at_move_ends(rewards)
+
+    def _at_move_ends(self, rewards: Floats) -> Floats:
         sums = np.empty(rewards.shape)
         later = np.zeros(self.cells)
         for period in reversed(range(len(rewards))):
@@ -117,6 +126,7 @@ class CellModel:
         ``leaving`` is the chance that a move ends in the next period.
         """
         self._length, self._onward, self._factors = length, onward, None
+        self._by_clock = leaving == 0
         if staying is not None:
             # Without pivoting, even the smallest entries of the solution keep their accuracy.
             self._factors = splu(
@@ -130,14 +140,14 @@ class CellModel:
         for period in range(periods):
             visits[period] = self._linger(start, "T")
             start = forward @ visits[period]
-        values = self.to_come(np.broadcast_to(self.hits, visits.shape))
+        values = self._at_move_ends(np.broadcast_to(self.hits, visits.shape))
         later = np.vstack([values[1:], np.zeros(self.cells)])
         # The factor keeps the squares of values down to 1e-300 within range.
         after_move = 1e150 * (leaving * later + (1 - leaving) * values).T
         after_move = np.vstack([after_move, np.full(periods, 1e150), np.zeros(periods)])
         mean = self._flows @ after_move
         fading: Any = 1.0
-        if leaving == 0:
+        if self._by_clock:
             # By the clock the value fades during the move, whose time is exponential.
             now = 1e150 * values.T
             fading = now / np.maximum(2 * mean - now, now + 1e-300)
