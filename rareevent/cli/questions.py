@@ -142,8 +142,8 @@ _prompt_options = with_options(
     _pairs_option("--chat-option", "Any other option of the chat template."),
     click.option("--max-tokens", type=count, default="32", help="The longest completion."),
 )
-_NUMBERS = ("temperature", "top_p", "min_p")
-_NUMBERS += ("repetition_penalty", "presence_penalty", "frequency_penalty")
+_NUMBERS = ["temperature", "top_p", "min_p"]
+_NUMBERS += ["repetition_penalty", "presence_penalty", "frequency_penalty"]
 _law_options = with_options(
     click.option("--generation-config", is_flag=True, help="Start from the checkpoint's law."),
     click.option("--top-k", type=count),
@@ -199,7 +199,7 @@ def asking(function: Callable[..., Answers | Iterable[Answer]]) -> Function:
 def _prompts(
     typed: tuple[str, ...], file: Path | None, chat: bool, system: str | None
 ) -> list[Any]:
-    prompts = [*typed, *(read_prompts(file) if file else ())]
+    prompts: list[Any] = [*typed, *(read_prompts(file) if file else ())]
     if not prompts:
         raise click.UsageError("Give --prompt TEXT or --prompts FILE; --prompt '' for none.")
     if chat or system is not None:

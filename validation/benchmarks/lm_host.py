@@ -29,7 +29,7 @@ from validation.benchmarks.pretend_device import METER, move, pretending
 
 PROMPT = " a b c d e f g h" * 4
 _HIDDEN, _RANK = 256, 4
-_FIGURES = ("syncs", "bytes", "operations", "seconds")
+_FIGURES = ("syncs", "bytes", "operations", "seconds", "vocabulary-wide")
 
 
 def tokenizer_of(size: int) -> Any:
@@ -69,16 +69,15 @@ def stand_in(size: int, seed: int) -> Any:
 class Steps:
     """The meter's readings between passes of a model, less what is set apart."""
 
-    def __init__(self) -> None:
+    def __init__(self, logits: int) -> None:
+        self._logits = logits
         self.apart: dict[str, Any] = defaultdict(Counter)
         self.readings: list[tuple[int, Any]] = []
 
     def read(self) -> Any:
-        now: Any = Counter(METER) + Counter(seconds=time.process_time())
-        now["seconds"] -= now.pop("device seconds", 0)
-        for part in self.apart.values():
-            now.subtract(part)
-        return now
+        now = {key: METER[key] for key in _FIGURES} | {"vocabulary-wide": METER[self._logits]}
+        now["seconds"] = time.process_time() - METER["device seconds"]
+        return {key: now[key] - sum(part[key] for part in self.apart.values()) for key in now}
 
     def marking(self, network: Any) -> Callable[[Prefixes], Any]:
         """``Prefixes.next_tokens``, which takes a reading whenever this network gives new ones."""
@@ -101,7 +100,7 @@ class Steps:
 
         return metered
 
-    def summary(self, logits: int) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         """Over the steps with a quarter or more of the most rows."""
         most = max(rows for rows, _ in self.readings)
         pairs = [
@@ -111,9 +110,8 @@ class Steps:
             key: np.percentile(
                 [b[key] - a[key] for a, b in pairs], [50, 95], method="lower"
             ).tolist()
-            for key in (*_FIGURES, logits)
+            for key in _FIGURES
         }
-        figures["vocabulary-wide"] = figures.pop(logits)
         return figures | {"rows": most, "steps": len(pairs), "lists": self.apart["green lists"]}
 
 
@@ -180,7 +178,7 @@ def count_letters(texts: list[str]) -> list[int]:
 def measure(
     names: list[str] | None, rows: int, logits: int, tokens: int, compare: bool
 ) -> Iterator[dict[str, Any]]:
-    tokenizer, steps = tokenizer_of(logits), Steps()
+    tokenizer, steps = tokenizer_of(logits), Steps(logits)
     with pretending():
         modules = [move(stand_in(logits, seed)) for seed in (0, 1)]
         model, other = (lm.load(module, tokenizer) for module in modules)
@@ -200,7 +198,7 @@ def measure(
             patch.object(Prefixes, "next_tokens", steps.marking(model.network)),
         ):
             result = jobs[name]()
-        report = steps.summary(logits) | {"name": name, "value": result.value}
+        report = steps.summary() | {"name": name, "value": result.value}
         yield report | (
             {"on a CPU": twins[name]().value, "error": result.standard_error} if compare else {}
         )

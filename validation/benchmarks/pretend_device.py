@@ -36,11 +36,11 @@ _WAITING |= {_aten._unique2, _aten.unique_dim, _aten.bincount}
 
 class OnDevice(torch.Tensor):
     held: torch.Tensor
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls, values: torch.Tensor) -> "OnDevice":
-        layout = {"strides": values.stride(), "storage_offset": values.storage_offset()}
+        layout: Any = {"strides": values.stride(), "storage_offset": values.storage_offset()}
         with torch.inference_mode(False):
             tensor = cls._make_wrapper_subclass(
                 cls, values.shape, dtype=values.dtype, device=DEVICE, **layout
@@ -48,7 +48,7 @@ class OnDevice(torch.Tensor):
         tensor.held = values
         return tensor
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"OnDevice({self.held})"
 
     def __del__(self) -> None:
@@ -58,7 +58,9 @@ class OnDevice(torch.Tensor):
         return self.cpu().tolist()
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, function: Any, _: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         return _dispatch(function, args, kwargs or {})
 
 

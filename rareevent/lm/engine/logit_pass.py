@@ -25,6 +25,7 @@ class TorchPass:
 
     def __init__(self, logits: torch.Tensor) -> None:
         self.logits = logits
+        self._last_read: tuple[Ints, Floats] = np.empty(0, np.int64), np.empty(0)
         self.log_normalizers, self.entropies = self._summarise()
         if not np.isfinite(self.log_normalizers).all():
             raise ValueError(
@@ -103,7 +104,6 @@ class TorchPass:
             return torch.stack([self._tops[rows].double(), *totals], 1)
 
         self._tops = self.logits.amax(1)
-        self._last_read: tuple[Ints, Floats] = np.empty(0, np.int64), np.empty(0)
         tops, totals, moments = to_host(self._by_chunk(sums, np.arange(len(self.logits)))).T
         self._log_totals = np.log(totals)
         return tops + self._log_totals, self._log_totals - moments / totals

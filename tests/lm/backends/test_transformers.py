@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from rareevent import lm
-from rareevent.lm.backends.cpu import layers, products
+from rareevent.lm.backends.cpu import attention, layers, logit_pass, products, prompt_attention
 from rareevent.lm.backends.transformers import paged
 from rareevent.lm.backends.transformers.memory import CopiedMemory, NoMemory
 from rareevent.lm.engine.decoding import decode
@@ -40,6 +40,8 @@ def test_every_family_is_exact(family, device, monkeypatch):
     assert isinstance(
         model.network._new_memory(model.device), SLOW_MEMORIES.get(family, paged.PagedMemory)
     )
+
+    assert device != "cpu" or model.network._layers._module is module  # no stand-in was withdrawn
 
     # Three tokens after four pass the attention windows. A stop hides the tokens after it.
     tails = np.array(list(itertools.product(range(7), repeat=3)))
@@ -84,6 +86,19 @@ def test_stand_in_layers_that_give_wrong_logits_are_not_used(monkeypatch):
     model = lm.load(module, tokenizer)
     assert model.rewinds
     assert_matches_plain_pass(module, model.start("the sun", 3).extend([[2, 3]]))
+
+
+def test_the_switch_leaves_everything_to_torch(monkeypatch):
+    def ask():
+        model = lm.load(*tiny_checkpoint("llama", hidden_size=64))
+        reference = model.with_law(temperature=2)
+        return lm.expectation(model, "the sun", lm.KL(reference), max_tokens=5, samples=30, rng=0)
+
+    with_kernels = ask()
+    monkeypatch.setenv("RAREEVENT_CPU_KERNELS", "0")
+    for module in (attention, layers, logit_pass, products, prompt_attention):
+        monkeypatch.setattr(module, "split_rows", None)
+    assert ask().value == pytest.approx(with_kernels.value, rel=1e-5)
 
 
 def test_gathered_keys_give_the_same_result_as_keys_read_in_place():

@@ -1,9 +1,10 @@
-"""Faster stand-ins for a model's linear layers on the CPU, in place only during our own passes."""
+"""Faster stand-ins for a model's layers on the CPU, in place only during our own passes."""
 
 import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class FastLayers:
             linear = []
         known = self._forwards
         self._forwards = dict.fromkeys((p for p in parts if type(p) is NewGELUActivation), _gelu)
+        for part in filter(_is_rms_norm, parts):
+            self._forwards[part] = partial(_rms_norm, part)
         for part in linear:
             checksum = _checksum(part.weight.detach().numpy().reshape(-1).view(np.uint32))
             current = getattr(known.get(part), "checksum", None) == checksum
@@ -124,6 +127,36 @@ def _tanh_gelu(values: Singles, result: Singles) -> None:
         twice = value * (_GELU_LINEAR + _GELU_CUBIC * value * value)
         tail = vector_exp(-abs(twice))
         result[index] = value * (tail if twice < 0 else np.float32(1)) / (np.float32(1) + tail)
+
+
+def _is_rms_norm(part: Any) -> bool:
+    """Llama's, and its many copies. The trial at load catches any that differs."""
+    weight = part._parameters.get("weight")
+    named = type(part).__name__.endswith("RMSNorm") and hasattr(part, "variance_epsilon")
+    return named and type(weight) is torch.nn.Parameter and weight.ndim == 1
+
+
+def _rms_norm(layer: Any, inputs: torch.Tensor, *others: Any, **keywords: Any) -> torch.Tensor:
+    """In one pass rather than six."""
+    weight = layer._parameters["weight"]
+    fits = kernels_serve(inputs) and kernels_serve(weight) and inputs.shape[-1] == len(weight)
+    if others or keywords or not (fits and torch.is_inference_mode_enabled()):
+        return type(layer).forward(layer, inputs, *others, **keywords)
+    rows = np.ascontiguousarray(inputs.numpy()).reshape(-1, len(weight))
+    result, shared = np.empty_like(rows), (weight.detach().numpy(), layer.variance_epsilon)
+    split_rows(_normalise, (rows, result), shared, len(weight))
+    return torch.from_numpy(result.reshape(inputs.shape))
+
+
+@cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+def _normalise(rows: Singles, result: Singles, weight: Singles, epsilon: float) -> None:
+    for row in range(len(rows)):
+        squares = np.float32(0)
+        for index in range(len(weight)):
+            squares += rows[row, index] * rows[row, index]
+        factor = np.float32(1 / math.sqrt(squares / len(weight) + epsilon))
+        for index in range(len(weight)):
+            result[row, index] = rows[row, index] * factor * weight[index]
 
 
 def _is_plain_linear(part: Any) -> bool:

@@ -28,7 +28,8 @@ class _Copy:
     payload: list[bytes] = dataclasses.field(compare=False)
 
     def open(self) -> tuple[Any, Any, None]:
-        return *pickle.loads(self.payload.pop()), None
+        module, tokenizer = pickle.loads(self.payload.pop())
+        return module, tokenizer, None
 
 
 def by_name(build: Build, source: Source, adapter: bool) -> tuple[Any, ...]:

@@ -93,7 +93,7 @@ class Guide:
         spread = estimate.value * (1 - estimate.value)
         error = estimate.standard_error
         return Expectation(
-            **estimate.estimate_fields() | {"work": work(batches + own)},
+            **dataclasses.replace(estimate, work=work(batches + own)).estimate_fields(),
             name=event.name,
             plain=_plain_estimate(hits),
             variance_ratio=len(terms) * (error / spread) * error if spread else math.nan,

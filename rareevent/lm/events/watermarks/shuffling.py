@@ -16,10 +16,12 @@ def packed_heads(
 ) -> torch.Tensor:
     """For each seed, the first ``count`` entries of ``torch.randperm(size)`` as bits in bytes."""
     if device.type == "cpu" and _matches_torch(size):
-        masks = np.zeros((len(seeds), 8 * width), dtype=bool)
-        for mask, seed in zip(masks, seeds, strict=True):
+        packed = np.empty((len(seeds), width), np.uint8)
+        for row, seed in zip(packed, seeds, strict=True):
+            mask = np.zeros(8 * width, dtype=bool)
             mask[_first_swaps(size, count, seed % 2**32)] = True
-        return torch.from_numpy(np.packbits(masks, 1, "little"))
+            row[:] = np.packbits(mask, bitorder="little")
+        return torch.from_numpy(packed)
     heads = torch.stack([_from_torch(size, seed, device)[:count] for seed in seeds])
     bits = heads.new_zeros(len(seeds), 8 * width, dtype=torch.uint8).scatter_(1, heads, 1)
     places = torch.arange(8, dtype=torch.uint8, device=device)
