@@ -59,7 +59,7 @@ class Ensemble:
         self.parents = np.empty(0, np.int64)
         self.hits = Hits(replicates)
         self.elapsed = self.work = self.most_draws = 0
-        self.unfinished = self.unfinished_worth = 0.0
+        self.unfinished = self.unfinished_worth = self.untilted_worth = 0.0
         self._uniforms = np.empty(0)
         self._group_scratch = np.zeros(GROUPS, np.int64), np.zeros((GROUPS, 2))
         self._bin_scratch = np.empty(max(GROUPS, guide.cells))
@@ -101,6 +101,7 @@ class Ensemble:
         return self.hits.arrays() | {
             "unfinished": np.asarray(self.unfinished / self.replicates),
             "unfinished_worth": np.asarray(self.unfinished_worth / self.replicates),
+            "untilted_worth": np.asarray(self.untilted_worth / self.replicates),
             "work": np.asarray(self.work),
             "most_draws": np.asarray(self.most_draws),
         }
@@ -130,7 +131,11 @@ class Ensemble:
         spendable = max(self.budget - self.work - self._reserve(), 0.0)
         # Stragglers get no finer resolution than the paths before them had.
         ceiling = 2 * self.budget * guide.start_value / total_worth
-        scale = min(spendable / (cost + SMALLEST), ceiling, 1 / SMALLEST)
+        # The last paths must still afford their tilts, or their rare steps would go unseen.
+        for_tilts = 0 if guide.tilt is None else min(4 * self._reserve(), 0.08 * self.budget)
+        scale = min(
+            max(spendable - for_tilts, spendable / 4) / (cost + SMALLEST), ceiling, 1 / SMALLEST
+        )
         scale /= support(slot_weights, bins, guide.supports, self._bin_scratch, table)
         least_worth = total_worth * min(guide.path_steps / self.budget, 0.25 / self.replicates)
         # Paths far older than any that the guide knows of need little branching.
@@ -171,6 +176,8 @@ class Ensemble:
             tilt, children = None, count
         if children > left:
             tilt, children = None, count
+        if tilt is not self.guide.tilt:
+            self.untilted_worth = max(self.untilted_worth, self._worth)
         if count > left:
             self.unfinished, self.unfinished_worth = float(slot_weights.sum()), self._worth
         if not 0 < count <= left:

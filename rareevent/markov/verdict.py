@@ -45,6 +45,9 @@ def combine(outputs: list[Arrays], by_clock: bool = False) -> HittingEstimate:
     # Nor can a run see a route that has a minute share.
     hits = sum(int(output["hits"]) for output in outputs)
     least_error = estimate.scaled_value * max(1 / hits, _UNSEEN / math.sqrt(estimate.work + 1e4))
+    # Paths that ran on without their tilts, for want of budget, may have missed all their worth.
+    untilted = float(np.mean([output.get("untilted_worth", 0.0) for output in outputs]))
+    least_error = max(least_error, estimate.scaled_value * untilted / (estimate.value + 1e-300))
     return replace(
         estimate,
         scaled_value=min(estimate.scaled_value, math.exp(min(-estimate.log_scale, 700))),
