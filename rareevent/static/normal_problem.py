@@ -85,7 +85,8 @@ class NormalProblem(ABC):
     def evaluate(self, points: Floats) -> Outcomes:
         """For the draws of a proposal."""
         scores = self.scores(points)
-        return Outcomes(scores, 1.0 * (scores >= self.threshold), np.zeros(len(scores), dtype=bool))
+        payoffs = (scores >= self.threshold).astype(np.float64)
+        return Outcomes(scores, payoffs, np.zeros(len(scores), dtype=bool))
 
     def propose(
         self, points: Floats, proposals: Floats, level: float, rng: np.random.Generator

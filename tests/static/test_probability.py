@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import rareevent
 from rareevent import Event, Status
-from rareevent.static import estimator, final_sample
+from rareevent.static import estimator, final_sample, surrogate
 from rareevent.static.events import Maximum
 from rareevent.static.simulator import Simulator
 from validation.coverage.static import SETS
@@ -15,6 +15,12 @@ from validation.problems.static_hard import directions
 
 NORMAL = [stats.norm()]
 PROBLEMS = {problem.name: problem for problems in SETS.values() for problem in problems}
+
+
+@pytest.fixture(autouse=True)
+def without_the_surrogate(monkeypatch):
+    """It has tests of its own, and takes seconds."""
+    monkeypatch.setattr(surrogate, "applies", lambda *_: False)
 
 
 def first(x):

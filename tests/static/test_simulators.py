@@ -16,6 +16,12 @@ NORMAL = [stats.norm()]
 PROBLEMS = [problem for problems in SETS.values() for problem in problems if problem.dim <= 60]
 
 
+@pytest.fixture(autouse=True)
+def without_the_surrogate(monkeypatch):
+    """It has tests of its own, and takes seconds."""
+    monkeypatch.setattr(surrogate, "applies", lambda *_: False)
+
+
 def first(x):
     return x[:, 0]
 
@@ -50,8 +56,7 @@ class Counted:
 
 
 @pytest.mark.parametrize("budget", [1, 20, 499, 500, 777, 1_500])
-def test_the_budget_is_hard(budget, monkeypatch):
-    monkeypatch.setattr(surrogate, "applies", lambda *_: False)  # which has tests of its own
+def test_the_budget_is_hard(budget):
     for problem in PROBLEMS[budget % 7 :: 7]:
         score = Counted(problem.score)
         result = probability(score, problem.inputs, problem.threshold, budget=budget, rng=budget)

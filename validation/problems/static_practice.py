@@ -136,7 +136,7 @@ def permutation_test() -> Problem:
 
 
 def _all_trains_down(x: Floats, trains: int) -> Bools:
-    return x.reshape(len(x), trains, -1).any(axis=2).all(axis=1)
+    return x.reshape(len(x), trains, -1).max(axis=2).min(axis=1) > 0
 
 
 def _between_over_within(x: Floats) -> Floats:
@@ -155,9 +155,9 @@ PRACTICE_PROBLEMS = [
     Problem("pareto_ruin", [stats.geom(0.2, loc=-1)] + [stats.lomax(1.5)] * 100, _sum_of_first, 2_000,
             4.5231e-5, 1e-4, _SAMPLED),
     Problem("trains_or_pair", [stats.bernoulli(0.015)] * 30 + [stats.bernoulli(3e-4)] * 2,
-            lambda x: 1.0 * (_all_trains_down(x[:, :30], 6) | x[:, 30:].all(axis=1)), 1,
+            lambda x: np.where(_all_trains_down(x[:, :30], 6) | x[:, 30:].all(axis=1), 1.0, 0.0), 1,
             _SIX_TRAINS + 9e-8 * (1 - _SIX_TRAINS), 0, _EXACT),
-    Problem("eight_trains", [stats.bernoulli(0.01)] * 48, lambda x: 1.0 * _all_trains_down(x, 8), 1,
+    Problem("eight_trains", [stats.bernoulli(0.01)] * 48, lambda x: np.where(_all_trains_down(x, 8), 1.0, 0.0), 1,
             (1 - 0.99**6) ** 8, 0, _EXACT),
     Problem("fullest_bucket", [stats.randint(0, 12)] * 36,
             lambda x: 1.0 * (x[:, :, None] == np.arange(12)).sum(axis=1).max(axis=1), 15,

@@ -62,15 +62,17 @@ class Sequential:
             own += step
             odds += step
             for cells in contexts:
-                sums = [
-                    np.bincount(cells.ravel(), x.ravel(), _CONTEXTS) for x in residuals(slice(None))
-                ]
-                step = _newton(sums[0], sums[1], by_context) * (sums[1] > 0)
+                errors, spreads = (
+                    np.bincount(cells.ravel(), each.ravel(), _CONTEXTS)
+                    for each in residuals(slice(None))
+                )
+                step = _newton(errors, spreads, by_context) * (spreads > 0)
                 by_context += step
                 odds += step[cells]
             if sweep < _SWEEPS // 2:
                 continue
-            step = _if_significant(*(each.sum(axis=0) for each in residuals(slice(None))), single)
+            errors, spreads = (each.sum(axis=0) for each in residuals(slice(None)))
+            step = _if_significant(errors, spreads, single)
             single += step
             odds += step
             for part, rows in enumerate(holders):
