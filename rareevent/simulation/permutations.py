@@ -5,7 +5,7 @@ the subset and within the rest uniform. A tilt of the sorting keys would disturb
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -20,6 +20,8 @@ from rareevent.static.proposals.mixture import Layer, Mixture
 _MOST_ITEMS = 1_000
 _MOST_HITS = 2_000
 _WEAKER = 0.7
+_LEAST_SIZE = 30  # a fit to few hits is kept sharp, so that its round has hits to correct it
+_OTHER_SIDE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,9 @@ class SubsetFamily:
             for inverse in (False, True)
         ]
         _, tilts, shares = max(fits, key=lambda each: each[0])
+        # The pilot may have lost one side of a two-sided test, or seen too little of it.
+        tilts += [replace(each, log_odds=-each.log_odds) for each in tilts]
+        shares = np.append(shares, _OTHER_SIDE * shares)
         return [Mixture([Layer(t, strength) for t in tilts], shares) for strength in (1.0, _WEAKER)]
 
 
@@ -103,7 +108,8 @@ def _fit_odds(ranks: Ints, cloud: Cloud) -> tuple[int, Floats]:
     cells = (ranks * count + np.arange(count)).ravel()
     masses = np.bincount(cells, cloud.weights.repeat(count), count**2).reshape(count, count)
     plain = np.arange(1, count)[:, None] / count
-    chances = (cloud.size * np.cumsum(masses, axis=0)[:-1] + 2 * plain) / (cloud.size + 2)
+    size = max(cloud.size, _LEAST_SIZE)
+    chances = (size * np.cumsum(masses, axis=0)[:-1] + 2 * plain) / (size + 2)
     gains = special.rel_entr(chances, plain) + special.rel_entr(1 - chances, 1 - plain)
     best = int(gains.sum(axis=1).argmax())
     return best + 1, special.logit(chances[best]) * (count - 1) / count

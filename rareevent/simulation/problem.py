@@ -47,7 +47,10 @@ class SimulationProblem(NormalProblem):
         self.runner, self.layout, self.runs = runner, layout, TracedRuns(runner, layout)
         super().__init__(layout.dimension, runner.program.threshold, budget)
         self.calls = runner.runs
-        if max(layout.lengths, default=0) >= _SHARED_LENGTH:
+        self._sorted = sum(layout.lengths[place] for place in layout.permutations)
+        if self.dimension - self._sorted <= _SHARED_LENGTH:
+            self.families = [SubsetFamily(layout)]
+        elif max(layout.lengths) >= _SHARED_LENGTH:
             kinds = StreamFamily, WindowFamily, EntityFamily
             self.families = [*(each(self.runs) for each in kinds), SubsetFamily(layout)]
         self.used_replay = False
@@ -72,14 +75,14 @@ class SimulationProblem(NormalProblem):
     def tuning(self) -> Tuning:
         """Among many draws, searches that spend a run on each column seldom repay it.
 
-        Families that learn column by column do not either, if the draws are very many or their
-        number varies.
+        Families that learn column by column do not either, if the draws are very many, vary in
+        number, or are mostly keys to sort by.
         """
-        if self.dimension <= _FEW_DRAWS:
+        if self.dimension + 2 * self._sorted <= _FEW_DRAWS:
             return Tuning()
         rivals = {each.__name__ for each in FAMILIES if each is not one_gaussian}
         is_hopeless = self.layout.is_open_ended or self.dimension > _MANY_DRAWS
-        without = frozenset(rivals if is_hopeless else ())
+        without = frozenset(rivals if is_hopeless or 2 * self._sorted > self.dimension else ())
         return Tuning(axes=0, gradients=0, corners=0, without=without)
 
     def evaluate(self, points: Floats) -> Outcomes:
