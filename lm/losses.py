@@ -2,7 +2,7 @@
 
 Sections 4.1 and C.2 of arXiv 2610.11399 use, for example, ``--policy
 allenai/Llama-3.1-Tulu-3-8B-DPO --reference allenai/Llama-3.1-Tulu-3-8B-SFT --max-tokens 256
---samples 100`` and a file of 512 prompts.
+--samples 100`` and a file of 512 prompts. The intervals come from a bootstrap over prompts.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lm.bootstrap import ratio_text
 from rareevent import lm
 
 PROMPTS = [
@@ -18,6 +19,14 @@ PROMPTS = [
     "Why is the sky blue?",
     "Write a line of a poem about rain.",
     "How do I boil an egg?",
+    "Name three rivers in Africa.",
+    "What does a compiler do?",
+    "Give me a tip for sleeping better.",
+    "Translate 'good morning' into French.",
+    "Tell me a short joke.",
+    "What is 17 times 6?",
+    "Describe a cat to someone who has never seen one.",
+    "Should I learn the piano or the guitar?",
 ]
 EXPONENTS = 1.25, 1.5, 1.75, 2.0
 ESTIMATORS = {
@@ -29,14 +38,14 @@ ESTIMATORS = {
 }
 
 
-def pooled_ratio(by_prompt: tuple[lm.EstimatorComparison, ...], estimator: str) -> str:
+def pooled_ratio(by_prompt: tuple[lm.EstimatorComparison, ...], estimator: str, seed: int) -> str:
     if estimator not in by_prompt[0].estimates:
         return ""
     errors, plain = (
         np.array([comparison.estimates[name].standard_error for comparison in by_prompt])
         for name in (estimator, "monte_carlo")
     )
-    return f"{errors @ errors / (plain @ plain):.2f}" if np.isfinite(errors).all() else "unreliable"
+    return ratio_text(errors**2, plain**2, seed) if np.isfinite(errors).all() else "unreliable"
 
 
 def main() -> None:
@@ -63,7 +72,9 @@ def main() -> None:
     print("|---" * (len(ESTIMATORS) + 2) + "|")
     for by_prompt in zip(*results, strict=True):
         mean = np.mean([comparison.estimates["control_variate"].value for comparison in by_prompt])
-        ratios = " | ".join(pooled_ratio(by_prompt, estimator) for estimator in ESTIMATORS)
+        ratios = " | ".join(
+            pooled_ratio(by_prompt, estimator, options.seed) for estimator in ESTIMATORS
+        )
         print(f"| {by_prompt[0].name} | {mean:.3g} | {ratios} |")
 
 
