@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rareevent.arrays import Floats
+from rareevent.arrays import Bools, Floats
 from rareevent.smc.resampling import resample
 from rareevent.static.effort import Effort
 from rareevent.static.findings import Findings
@@ -47,7 +47,7 @@ class Audit:
         """Whether what the draws would miss is more than the noise in the rest."""
         return self.missed_share(draws) > max(0.7 * math.sqrt(self.variance(draws) / draws), 0.002)
 
-    def _is_unreached(self, draws: int) -> Floats:
+    def _is_unreached(self, draws: int) -> Bools:
         return np.cumsum(draws * self.weights / self.terms) < _UNREACHED_DRAWS
 
 

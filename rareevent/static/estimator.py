@@ -111,7 +111,7 @@ def _estimate(
     if len(given):
         learn_from_evaluations(problem, given)
         # The run that made them may have had this seed, and its draws must not come again.
-        rng = np.random.default_rng([rng.integers(2**62), zlib.crc32(given.points.tobytes())])
+        rng = np.random.default_rng([int(rng.integers(2**62)), zlib.crc32(given.points.tobytes())])
     answer = by_surrogate(problem, plan.relative_error, rng) or _describe(
         problem, solve(problem, rng, plan)
     )

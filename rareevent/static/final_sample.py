@@ -20,7 +20,7 @@ _POPULATION_FLOATS = 5_000_000
 _CURVE_SHARE = 0.1  # of an annealed sample, for the scores below the threshold
 
 # Some rows of a sample: their scores, log weights, replicates, and the points of those kept.
-_Rows = tuple[Floats, Floats, Ints, Bools, Floats]
+_Rows = tuple[Floats, Floats, Floats, Bools, Floats]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def by_splitting(
             scores, families = np.maximum(scores, problem.threshold), last.families[alive]
             parts.append((scores, log_weights - math.log(last.share), families, kept, points[kept]))
     scores, log_weights, families, kept, points = map(np.concatenate, zip(*parts, strict=True))
-    payoffs = 1.0 * (scores >= problem.threshold)
+    payoffs = (scores >= problem.threshold).astype(np.float64)
     problem.check_failures(log_weights, payoffs != 0, np.zeros_like(kept))
     sample = WeightedSample(
         scores=scores,

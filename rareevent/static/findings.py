@@ -61,7 +61,8 @@ class Findings:
 
     @classmethod
     def nothing(cls, dimension: int) -> Self:
-        return cls(*[np.empty((0, dimension))] * 4)
+        none = np.empty((0, dimension))
+        return cls(leads=none, design_points=none, corners=none, normals=none)
 
     def adding(self, **points: Floats) -> Self:
         """With these rows put before the ones known."""

@@ -87,7 +87,9 @@ def improve(pilot: Pilot, effort: Effort) -> Pilot:
     plain = points, problem.calibrate(points)
     if problem.seeks_threshold and pilot.plain is None:
         problem.threshold = routes.seek_threshold(effort, plain)
-    pilot = replace(pilot, plain=Estimate.from_hits(np.sum(plain[1] >= problem.threshold), size))
+    pilot = replace(
+        pilot, plain=Estimate.from_hits(int(np.sum(plain[1] >= problem.threshold)), size)
+    )
     if problem.is_probability and pilot.is_common:
         return pilot
     searching = replace(effort, limit=first_call + int(_SEARCH_END * allowed))
@@ -127,7 +129,7 @@ def _adapt(pilot: Pilot, effort: Effort) -> Pilot:
         size = min(size, max(_ROUND_FLOATS / problem.dimension, 1_500), _MOST_DRAWS)
         if (draws := int(min(size, 0.7 * effort.take()))) < size / 2 and (number or draws < 8):
             break
-        findings, former = pilot.findings, pilot.audit and pilot.audit.choice
+        findings, former = pilot.findings, pilot.audit.choice if pilot.audit else None
         evidence = gather_evidence(problem, findings, pilot.rounds)
         choice = choice_among(families, evidence, former)
         if choice is None:

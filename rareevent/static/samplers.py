@@ -62,7 +62,7 @@ def choose_sampler(problem: NormalProblem, pilot: Pilot, calls: int) -> Sampler:
         return min(samplers, key=lambda each: (each.doubt is not None, each.error))
     draw = partial(by_importance, problem, None)
     if pilot.plain is None or not pilot.plain.value:
-        return Sampler(draw, math.inf, pilot.plain and _NOT_REACHED)
+        return Sampler(draw, math.inf, None if pilot.plain is None else _NOT_REACHED)
     return Sampler(draw, math.sqrt((1 / pilot.plain.value - 1) / calls))
 
 

@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -30,10 +31,8 @@ SETS = {
     "awkward": AWKWARD_PROBLEMS,
     "varied": VARIED_PROBLEMS,
     "held-out": HELD_OUT_PROBLEMS,
-    "practice": [  # as plain scores, which hide the responses of a maximum
-        dataclasses.replace(each, score=each.score.__call__)
-        for each in PRACTICE_PROBLEMS  # type: ignore[operator]
-    ],
+    # As plain scores, which hide the responses of a maximum.
+    "practice": [dataclasses.replace(x, score=partial(x.score)) for x in PRACTICE_PROBLEMS],
     "maximum": [each for each in PRACTICE_PROBLEMS if isinstance(each.score, Maximum)],
 }
 _ROUNDING = 3e-7  # the listed probabilities have seven digits

@@ -60,7 +60,7 @@ class Categories:
     def draw(self, uniforms: Floats, strength: float, rng: np.random.Generator) -> Floats:
         points, ends = np.empty((len(uniforms), self.dimension)), self._masses(strength).cumsum(1)
         chosen = rng.random((len(points), len(ends))) * ends[:, -1]
-        lows, highs, signs = self.steps.ends(sum(chosen > end for end in ends.T))
+        lows, highs, signs = self.steps.ends(np.sum([chosen > end for end in ends.T], axis=0))
         points[:, self.steps.columns] = signs * draw_between(lows, highs, rng)
         if self.gaussian is not None:
             [gaussian] = self._smooth(strength).components

@@ -25,7 +25,7 @@ def fit_clusters(
         return halved
     # An early cut may have gone through a mode, so each point picks its cluster again.
     labels = halved.assign(cloud.points, np.full(len(cloud.points), 0.5))[1]
-    shares = np.bincount(labels, cloud.weights)
+    shares = np.bincount(labels, cloud.weights).astype(np.float64)
     kept = np.flatnonzero(shares)
     return Mixture([fit(cloud.part(labels == each)) for each in kept], shares[kept])
 
@@ -41,7 +41,7 @@ def _halve(
         side = _two_means(features(part.points), part.weights) if has_room else None
         if side is not None:
             halves = [part.part(side), part.part(~side)]
-            split = Mixture([*map(fit, halves)], [part.weights @ side, part.weights @ ~side])
+            split = Mixture([*map(fit, halves)], np.array([side, ~side]) @ part.weights)
             before = Mixture([whole], [1.0]).log_weights(part.points)
             gain = part.weights @ (before - split.log_weights(part.points))
             dimension = part.points.shape[1]

@@ -99,7 +99,8 @@ def groups(evidence: Evidence) -> list[Mixture]:
         mean, square = moments @ weights / weights.sum()
         spread = math.sqrt(max(square - mean**2, 0.7))
         parts.append(Gaussian.shifted(mean * own, np.where(own, spread, 1.0)))
-    return [Mixture(parts, np.bincount(labels, cloud.weights, len(parts)) + 1.5 / len(parts))]
+    seen = np.bincount(labels, cloud.weights, len(parts)).astype(np.float64)
+    return [Mixture(parts, seen + 1.5 / len(parts))]
 
 
 def centres(evidence: Evidence) -> list[Mixture]:

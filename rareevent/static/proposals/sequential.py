@@ -63,7 +63,7 @@ class Sequential:
             odds += step
             for cells in contexts:
                 errors, spreads = (
-                    np.bincount(cells.ravel(), each.ravel(), _CONTEXTS)
+                    np.bincount(cells.ravel(), each.ravel(), _CONTEXTS).astype(np.float64)
                     for each in residuals(slice(None))
                 )
                 step = _newton(errors, spreads, by_context) * (spreads > 0)

@@ -65,10 +65,9 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         if not tuning.regression or problem.dimension < max(LOW_DIMENSION, 2 * is_discrete):
             return findings
     tried, repeats, given = 0, 0, len(starts)
-    least = 3 if is_smooth and 10 * cost < allowance else 1  # fewer rounds, where calls are cheap
-    while wave := min(
-        max(tried // 2 * is_smooth, least), len(starts), (limit - problem.calls) // cost
-    ):
+    least = 3 if 10 * cost < allowance else 1  # fewer rounds, where calls are cheap
+    while most := min(len(starts), (limit - problem.calls) // cost):
+        wave = min(max(tried // 2, least) if is_smooth else 1, most)
         batch, starts, rows = starts[:wave], starts[wave:], np.arange(wave)
         if is_smooth:
             normals = boundary.normals_at(margin, batch, rows, problem.chunk_rows, step)
@@ -88,7 +87,7 @@ def find_design_points(effort: Effort, findings: Findings) -> Findings:
         slacks = (_SLACK if is_smooth else _LOOSE * lengths(found) ** 2) + known * (deficits + 2)
         starts = starts[~is_explained(starts, found, slacks)]
         explained = (given - tried - len(starts) + 0.5) / max(given - tried, 1)
-        repeats = repeats + known.sum() if known.all() else 0
+        repeats = repeats + int(known.sum()) if known.all() else 0
         if repeats >= _MOST_REPEATS * effort.calls**0.5:
             break
         # Go on only if at this rate the calls would explain most hits.
