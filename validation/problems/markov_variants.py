@@ -1,7 +1,7 @@
 """Hitting problems kept apart from the tuning set, with answers from linear algebra or quadrature.
 
-No constant was chosen on these, with one exception: ``tandem_until_empty`` showed that rehearsals
-on a lattice need foresight too, and was used to check when the final guide can do without it.
+No constant was chosen on these, with two exceptions. ``tandem_until_empty`` was used to check when
+the guide can do without a forecast, and ``repairable`` to size the survey of a discrete chain.
 """
 
 import math
