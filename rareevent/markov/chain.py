@@ -151,7 +151,7 @@ class Chain:
         if max_steps:
             live = np.flatnonzero(stopped.outcomes == CEMETERY)
             moved = self.advance(stopped.states, max_steps, rng, parents=live, reuse=True).stopped
-            for column, values in zip(stopped, moved, strict=True):
+            for column, values in zip(list[Any](stopped), moved, strict=True):
                 column[live] = values
         return stopped
 

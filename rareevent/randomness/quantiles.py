@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special, stats
-from scipy.special import cython_special  # type: ignore[attr-defined]
+from scipy.special import cython_special
 
 # The chance of at most ``k``, or of more than ``k``, given ``k`` and the law's parameters.
 Tail = Callable[..., Any]

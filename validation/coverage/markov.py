@@ -20,7 +20,7 @@ SETS: dict[str, dict[str, Any]] = {
     "rare-steps": markov_rare_steps.RARE_STEPS,
     "rates": markov_rates.RATES,
 }
-DRAWN = {"rare-steps": markov_rare_steps.drawn, "rates": markov_rates.drawn}
+DRAWN: dict[str, Any] = {"rare-steps": markov_rare_steps.drawn, "rates": markov_rates.drawn}
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """A scale for scores that depends on their order alone."""
 
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from rareevent.markov.transitions import Transitions
 MOST_MOVES, STRETCHES, ROUNDS = 6_000, 32, 3
 
 
-class ScoreScale(NamedTuple):
+@dataclass(frozen=True)
+class ScoreScale:
     """Heights on which a typical move is about equally long everywhere."""
 
     scores: Floats  # distinct, ascending
