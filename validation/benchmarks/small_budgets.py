@@ -65,7 +65,7 @@ def main() -> None:
         values = [
             [peer(problem, options.budget, seed) for seed in seeds] for peer in peers.values()
         ]
-        theirs = [np.sqrt(np.mean((np.array(x) / problem.probability - 1) ** 2)) for x in values]
+        theirs = [np.sqrt(np.nanmean((np.array(x) / problem.probability - 1) ** 2)) for x in values]
         gains.append((min(theirs, default=np.nan) / errors[-1]) ** 2)
         name = problem.name.replace("|", " or ")
         print(

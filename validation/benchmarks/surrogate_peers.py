@@ -18,7 +18,6 @@ from scipy import stats
 import rareevent
 from rareevent.arrays import Floats
 from rareevent.static.inputs import Inputs
-from validation.benchmarks.static_peers import Peer
 from validation.problems.static import Problem
 
 Margins = Callable[[Floats], Floats]
@@ -84,21 +83,12 @@ def run_openturns(problem: Problem, budget: int, seed: int) -> float:
         fitter, sampling, experimental.ActiveLearningUFunction(0.0, 1e9)
     )
     algorithm.setMaximumIterations(budget - size)
-    algorithm.run()
+    try:
+        algorithm.run()
+    except TypeError:  # a run that fails is not held against it
+        return np.nan
     fitted = algorithm.getResult().getGprResult().getMetaModel()
     return _integrated(lambda points: np.array(fitted(points))[:, 0], dimension)
-
-
-def openturns_form(problem: Problem, second_order: bool) -> tuple[float, Floats, float, int]:
-    """The index, the design point, the probability and the calls, at its default settings."""
-    peer, solver = Peer(problem, 10**6), ot.AbdoRackwitz()
-    solver.setStartingPoint(peer.distribution.getMean())
-    algorithm = (ot.SORM if second_order else ot.FORM)(solver, peer.event)
-    algorithm.run()
-    result = algorithm.getResult()
-    value = result.getEventProbabilityBreitung() if second_order else result.getEventProbability()
-    point = np.array(result.getStandardSpaceDesignPoint())
-    return result.getHasoferReliabilityIndex(), point, value, peer.calls
 
 
 PEERS = {"pystra": run_pystra, "OpenTURNS": run_openturns}

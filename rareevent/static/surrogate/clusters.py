@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Gaussian:
 
     def log_density(self, points: Floats) -> Floats:
         """Up to the constant that all Gaussians share."""
+        inverse: Any
         if isinstance(self.factor, float):
             inverse, log_volume = 1 / self.factor, len(self.mean) * math.log(self.factor)
         else:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from rareevent.arrays import Bools, Floats, Ints
+from rareevent.arrays import Floats, Ints
 from rareevent.static.surrogate.classifier import Classifier, classifier_kernels
 from rareevent.static.surrogate.gaussian_process import GaussianProcess, Kernel, Posterior
 from rareevent.static.surrogate.pieces import first_planes, fit_planes
@@ -149,7 +149,7 @@ def _identity(margins: Floats) -> Transform:
 def _transforms(margins: Floats, limits: Floats) -> list[Transform]:
     """None; the log of each response that keeps its limit's sign; and asinh."""
     transforms = [_identity(margins)]
-    keeps_sign: Bools = ((margins + limits) * limits > 1e-12 * limits**2).all(axis=0)
+    keeps_sign = ((margins + limits) * limits > 1e-12 * limits**2).all(axis=0)
     if keeps_sign.any():
         transforms.append(Transform(np.divide(1, limits, out=0.0 * limits, where=keeps_sign)))
     typical = np.quantile(np.abs(margins), 0.5, axis=0) + 1e-9 * np.ptp(margins, axis=0)

@@ -62,10 +62,11 @@ def learn_in_rounds(
     """
     features = Features(inputs)
     training, reserve = _split(question, known, rng)
-    batch = _wide_design(training.points, max(design_size - len(training) // 2, 4), rng)
-    found, calls = question.call(batch[:calls]), max(calls - len(batch), 0)
+    design = _wide_design(training.points, max(design_size - len(training) // 2, 4), rng)
+    found, calls = question.call(design[:calls]), max(calls - len(design), 0)
     surrogate, searched, errors = None, -math.inf, np.full(1, 0.6)
     proposal: Mixture = []
+    last_refits = 3  # rounds on surprises alone, once the calls are spent
     while True:
         training += found
         # The last search leaves calls with which to test the form that it chose.
@@ -77,25 +78,33 @@ def learn_in_rounds(
         size = _BATCH_STEP * max(round(len(training) / 24), 1)
         surprising = _surprising(surrogate, reserve, size)
         yield (learned := Learned(surrogate, training, proposal, pool, spread, reserve[surprising]))
-        if not calls:
-            return
-        size = calls if calls < 1.5 * size else size
-        is_settled = learned.doubted_share < _SETTLED
-        near = _most_informative(learned, size - size // (2 if is_settled else 4), rng)
-        exploring = _unexplored(learned, max(size // 4, 1), rng)[: size - len(near)]
-        if not np.ptp(pool.prediction.clearance):  # every call gave the same, so nothing leads on
-            index = _DESIGN_REACH * (1 + len(training) / 100)
-            near = probes(len(near), inputs.dimension, index, rng)
-        # With the known modes settled, the calls are best spent on looking for a hidden one.
-        count = is_settled * (
-            max(size, min(calls // 3, len(training))) - len(near) - len(exploring)
-        )
-        blind = probes(count, inputs.dimension, _index(pool), rng)
-        batch = question.call(np.vstack([near, exploring, blind]))
-        errors = np.append(errors, surrogate.errors(batch[: len(near)])[1])
-        found, calls = batch[: len(batch) - count] + learned.surprises, calls - len(batch)
+        found = learned.surprises
         reserve = reserve[np.setdiff1d(np.arange(len(reserve)), surprising)]
-        reserve += batch[len(batch) - count :]
+        if calls:
+            near, exploring, blind = _next_points(learned, size, calls, rng)
+            batch = question.call(np.vstack([near, exploring, blind]))
+            errors = np.append(errors, surrogate.errors(batch[: len(near)])[1])
+            chosen, calls = len(near) + len(exploring), calls - len(batch)
+            found, reserve = batch[:chosen] + found, reserve + batch[chosen:]
+        elif not len(found) or (last_refits := last_refits - 1) < 0:
+            return
+
+
+def _next_points(
+    learned: Learned, size: int, calls: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """Points near the event, points where little is known, and blind probes that only test."""
+    pool, dimension = learned.pool, learned.pool.points.shape[1]
+    size = calls if calls < 1.5 * size else size
+    is_settled = learned.doubted_share < _SETTLED
+    near = _most_informative(learned, size - size // (2 if is_settled else 4), rng)
+    exploring = _unexplored(learned, max(size // 4, 1), rng)[: size - len(near)]
+    if not np.ptp(pool.prediction.clearance):  # every call gave the same, so nothing leads on
+        near = probes(len(near), dimension, _DESIGN_REACH * (1 + len(learned.training) / 100), rng)
+    # With the known modes settled, the calls are best spent on looking for a hidden one.
+    if is_settled:
+        size = max(size, min(calls // 3, len(learned.training)))
+    return near, exploring, probes(size - len(near) - len(exploring), dimension, _index(pool), rng)
 
 
 def probes(count: int, dimension: int, index: float, rng: np.random.Generator) -> Floats:
@@ -157,7 +166,8 @@ def _drawn(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
 
 def _greedy(correlations: Floats, worth: Floats, count: int) -> list[int]:
     """Points that in turn explain the most of the weighted variance that is left."""
-    left, chosen = correlations.copy(), []
+    left = correlations.copy()
+    chosen: list[int] = []
     for _ in range(count):
         gains = left**2 @ worth / (left.diagonal().clip(0) + 1e-3)
         gains[chosen] = -1

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.surrogate.forms import fit_form
+from rareevent.static.surrogate.forms import Form, fit_form
+from rareevent.static.surrogate.gaussian_process import Posterior
 from rareevent.static.surrogate.transforms import Features
 
 _MOST_SEPARATE = 6  # more members than this share one kernel
@@ -91,7 +92,7 @@ class Surrogate:
         if failed.any() and not failed.all():
             groups.append((np.array([len(question.limits)]), np.ones_like(failed)))
         before = {} if earlier is None else {_key(part.columns): part for part in earlier._parts}
-        self._parts = [
+        self._parts: list[Form[Posterior]] = [
             fit_form(
                 columns,
                 {kind: features(points[rows], kind) for kind in features.kinds},
