@@ -147,11 +147,15 @@ def _identity(margins: Floats) -> Transform:
 
 
 def _transforms(margins: Floats, limits: Floats) -> list[Transform]:
-    """None; the log of each response that keeps its limit's sign; and asinh."""
+    """None; a log, of the response itself if it keeps its limit's sign; and asinh."""
     transforms = [_identity(margins)]
     keeps_sign = ((margins + limits) * limits > 1e-12 * limits**2).all(axis=0)
     if keeps_sign.any():
         transforms.append(Transform(np.divide(1, limits, out=0.0 * limits, where=keeps_sign)))
+    elif (lowest := margins.min(axis=0)).max() < 0:
+        # The log above the floor that the margins crowd on, if they do.
+        gaps = np.quantile(margins, 0.1, axis=0) - lowest
+        transforms.append(Transform(1 / (gaps / 10 - lowest * (1 + 1e-9))))
     typical = np.quantile(np.abs(margins), 0.5, axis=0) + 1e-9 * np.ptp(margins, axis=0)
     return [*transforms, Transform(1 / typical, is_asinh=True)]
 

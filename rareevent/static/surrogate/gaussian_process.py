@@ -20,7 +20,7 @@ _LENGTH_SPREAD = 1.5  # of the log lengths about their mean, a priori
 _DIRECTION_SPREAD = 0.25
 _PRICE = 0.7  # in log likelihood, of each number in the directions and the planes
 _DIRECTION_UNIT = 0.05  # a step in them that weighs about as one in a log length
-_LOG_LENGTHS, _LOG_VARIANCES, _LOGITS = (-1.5, 7.0), (-26.0, 6.0), (-14.0, 14.0)
+_LOG_LENGTHS, _LOG_VARIANCES, _LOGITS = (-1.5, 7.0), (-26.0, 6.0), (-22.0, 22.0)
 
 
 @dataclass(frozen=True)
@@ -227,7 +227,7 @@ class GaussianProcess(Posterior):
             return trial.cost, np.append(trial._kernel_gradient(), by_logit)
 
         best = [self]
-        share = np.clip((self.transform.curvature[0] - least) / (most - least), 1e-6, 1 - 1e-6)
+        share = np.clip((self.transform.curvature[0] - least) / (most - least), 1e-9, 1 - 1e-9)
         variances = self.kernel.log_variances - self.kernel.log_variances.max()
         directions = self.kernel.directions.ravel() / _DIRECTION_UNIT
         start = np.r_[self.kernel.log_lengths, variances, directions, special.logit(share)]
@@ -246,5 +246,5 @@ class GaussianProcess(Posterior):
 
 def _curvature_range(margins: Floats) -> tuple[float, float]:
     """The curvatures at which a shifted logarithm is defined at these margins and at 0."""
-    spread = float(np.ptp(margins))
-    return -1 / max(margins.max(), 0.01 * spread), 1 / max(-margins.min(), 0.01 * spread)
+    lowest, highest, near = margins.min(), margins.max(), 0.01 * float(np.ptp(margins))
+    return -1 / (highest if highest > 0 else near), -1 / (lowest if lowest < 0 else -near)
