@@ -28,7 +28,7 @@ from rareevent.stats.estimate import Estimate
 
 _LEAST_CALLS = 24  # a budget of 30, less the score's signature and some slack
 _SAMPLING_CALLS = 1_000  # from here on sampling has calls enough to take over
-_MOST_CALLS = 2_480
+_MOST_CALLS = 9_900  # beyond, sampling is nearly as precise, and searches far more widely
 _MOST_INPUTS, _MOST_INPUTS_BESIDE_SAMPLING = 200, 30
 _MOST_TRAINING = 360
 _LEAST_AUDIT = 10
