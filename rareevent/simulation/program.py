@@ -18,6 +18,7 @@ from rareevent.static.evaluator import FailurePolicy, ScoreError
 Simulate = Callable[[np.random.Generator], Any]
 
 FAILURE_HINT = "Mend it, or pass on_failure='hit' or 'miss' to count such runs in or out."
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 # What a simulator raises at draws that it was not written for. Anything else stops the estimate.
 _DOMAIN_ERRORS = (ValueError, ArithmeticError, LookupError, AssertionError, RecursionError)
 
@@ -123,7 +124,7 @@ def score_of(
     For a generator that is what it returns, or else the highest of what it yields. Each new
     height is passed to ``note``.
     """
-    if type(output) in (float, int, np.float64) or not isinstance(output, Iterator):
+    if type(output) in _PLAIN_NUMBERS or not isinstance(output, Iterator):
         return sign * _as_float(output, "return")
     highest, yields = -math.inf, 0
     while yields <= most_yields:
@@ -132,7 +133,7 @@ def score_of(
         except StopIteration as end:
             return highest if end.value is None else sign * _as_float(end.value, "return")
         yields += 1
-        progress = sign * (value if type(value) in (float, int) else _as_float(value, "yield"))
+        progress = sign * _as_float(value, "yield")
         if progress > highest:
             note(highest := progress)
         elif math.isnan(progress):
@@ -141,9 +142,11 @@ def score_of(
 
 
 def _as_float(value: Any, verb: str) -> float:
+    if type(value) in _PLAIN_NUMBERS:
+        return float(value)
     if isinstance(value, np.ndarray | np.bool_) and value.size == 1:
         value = math.nan if np.ma.is_masked(value) else value.item()
-    if not isinstance(value, float | int | Real):
+    if not isinstance(value, Real):
         raise NotAScoreError(f"the simulator must {verb} one real number, got {value!r:.80}")
     return float(value)
 

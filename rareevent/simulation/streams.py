@@ -70,6 +70,10 @@ class Streams:
             stream += count - 1
         place = self._places.get(stream, -1)
         column, parts = self._next[place], []
+        if 0 < count <= self._ends[place] - column and len(self.order) + count <= self._change:
+            self._next[place] = column + count
+            self.order += bytes((place,)) * count
+            return self._row[column : column + count].reshape(shape)
         end = min(column + count, self._ends[place])
         count -= end - column
         self._next[place] = end
