@@ -60,7 +60,7 @@ class StreamMoves:
         for row in np.flatnonzero(replayed).tolist():
             if (trace := traces[row]) is not None:
                 self._replay(proposals[row], trace, rng)
-        for row in np.flatnonzero(changed):
+        for row in np.flatnonzero(changed).tolist():
             self._change(proposals[row], rng)
         return replayed | changed
 
