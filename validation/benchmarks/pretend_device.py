@@ -48,7 +48,7 @@ class OnDevice(torch.Tensor):
         tensor.held = values
         return tensor
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"OnDevice({self.held})"
 
     def __del__(self) -> None:
