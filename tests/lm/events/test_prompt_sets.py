@@ -9,6 +9,8 @@ from rareevent import lm
 from rareevent.lm.events import prompt_sets
 from rareevent.lm.observables.routes import Route
 from rareevent.stats.estimate import Estimate
+from tests.lm.tiny_models import exact_values
+from validation.problems.lm_tails import bigram_model
 
 LENGTH = 12
 
@@ -138,3 +140,15 @@ def test_a_failure_names_its_prompt():
 def test_every_round_can_pay_for_a_sample_of_each_prompt(samples):
     shares = prompt_sets._round_shares(samples)
     assert shares.sum() == pytest.approx(1) and shares.min() * samples >= 1 - 1e-9
+
+
+@pytest.mark.parametrize("kind", ["phrase", "watermark"])
+def test_an_observable_with_its_own_route(kind):
+    model, prompts = bigram_model(list("abcd"), 7, stop=0.05), ["a", "b"]
+    score = lm.WatermarkScore(lm.Watermark(green_share=0.5))
+    score = lm.Count("abc", whole_words=False) if kind == "phrase" else score
+    result = lm.probability(model, prompts, score, 1, max_tokens=5, budget=6_000, rng=0)
+    laws = (exact_values(model, prompt, score, 5) for prompt in prompts)
+    truths = [chances[values >= 1].sum() for values, chances in laws]
+    assert all(map(holds, result.per_prompt, truths)) and result.work <= 6_000
+    assert result.reliable and holds(result.these_prompts, np.mean(truths))
