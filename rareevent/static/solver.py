@@ -47,22 +47,18 @@ def solve(
         sampler = choose_sampler(problem, pilot, calls)
         return math.inf if sampler.doubt else sampler.error
 
+    is_confirmed = False
     for rung in plan.rungs(problem):
         left = rung - problem.calls
-        if left < max(LEAST_EFFORT, rung / 6) or error_at(left) < _SETTLED_ERROR:
+        if left < max(LEAST_EFFORT, rung / 6):
             continue
-        # Learning gains ever less from more calls, so the pilot's share falls as the budget grows.
-        calls = int(min(1.2 * left, rung * min(FIRST_BUDGET / rung, 1) ** 0.2))
-        limit = problem.calls + int(_PILOT_SHARE * min(left, calls))
-        former, pilot = (
-            pilot,
-            improve(pilot, Effort(problem, calls, limit, tuning or Tuning(), rng)),
-        )
+        if not (is_confirmed and error_at(left) < _SETTLED_ERROR):
+            former, pilot = pilot, improve(pilot, _effort(problem, rung, tuning or Tuning(), rng))
+            is_confirmed = pilot.confirms(former)
         if not (pilot.findings.has_hits or pilot.is_common):
             problem.check_failures(np.empty(0), np.empty(0, bool), np.empty(0, bool))
-        if plan.is_open and not pilot.confirms(former):
-            continue
-        if plan.is_content(error_at, _final_calls(problem), rung):
+        may_stop = is_confirmed or not plan.is_open
+        if may_stop and plan.is_content(error_at, _final_calls(problem), rung):
             break
     calls = int(min(plan.wanted_calls(error_at, problem.remaining), _final_calls(problem)))
     sampler = choose_sampler(problem, pilot, calls)
@@ -71,6 +67,13 @@ def solve(
     return Solution(
         mark_shortfall(judge(estimate, final, sampler, pilot), plan, problem), final, pilot
     )
+
+
+def _effort(problem: NormalProblem, rung: int, tuning: Tuning, rng: np.random.Generator) -> Effort:
+    """Learning gains ever less from more calls, so the pilot's share falls as the budget grows."""
+    left = rung - problem.calls
+    calls = int(min(1.2 * left, rung * min(FIRST_BUDGET / rung, 1) ** 0.2))
+    return Effort(problem, calls, problem.calls + int(_PILOT_SHARE * min(left, calls)), tuning, rng)
 
 
 def _final_calls(problem: NormalProblem) -> int:

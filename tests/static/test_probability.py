@@ -133,6 +133,10 @@ def test_with_no_budget_a_cheap_score_gets_more_calls_and_the_record_repeats_the
     assert solve("second_largest_10", rng=0, budget=budget).readings() == result.readings()
 
 
+def test_with_no_budget_a_precise_run_stops_once_it_is_confirmed():
+    assert solve("redundant_parts_24", rng=0).work <= 90_000
+
+
 def test_with_no_budget_a_slow_score_gets_no_more(monkeypatch):
     monkeypatch.setattr(Simulator, "seconds_a_call", 0.001)
     assert solve("second_largest_10", rng=0).work <= 30_000
