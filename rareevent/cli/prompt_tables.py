@@ -1,7 +1,6 @@
 """One question about every prompt of a command, as the rows of a table."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +22,7 @@ def over_prompts(
 ) -> Iterator[Answer]:
     """Each prompt's result, worst first, and then their mean. ``budget`` is for each prompt."""
     for index, prompt in enumerate(ask.prompts):  # a bad last prompt should not cost a wait
-        with _naming(ask, question, index):
+        with ask.naming(question, index):
             model.start(prompt, ask.max_tokens)
     if len(ask.prompts) > 1:
         shared = ask.options(budget=budget and budget * len(ask.prompts), **options)
@@ -38,7 +37,7 @@ def over_prompts(
             yield from _rows(ask, question, result)
             return
     for index, prompt in enumerate(ask.prompts):
-        with _naming(ask, question, index):
+        with ask.naming(question, index):
             result = estimator(model, prompt, *args, **ask.options(budget=budget, **options))
         yield ask.label(question, index), result
 
@@ -57,13 +56,3 @@ def _rows(ask: Asking, question: str, result: Any) -> Iterator[Answer]:
     yield from ((ask.label(question, index), part) for index, part in rows)
     provenance = replace(result.provenance, remarks=remarks | result.provenance.remarks)
     yield f"{question}, over all prompts", replace(result, provenance=provenance)
-
-
-@contextmanager
-def _naming(ask: Asking, question: str, index: int) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if len(ask.prompts) > 1:
-            error.add_note(ask.label(question, index))
-        raise
