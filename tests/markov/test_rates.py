@@ -26,7 +26,7 @@ def covers(result, truth, level=0.9999):
 )
 def test_textbook_rates(name, published):
     assert RATES[name].truth == pytest.approx(published, rel=1e-4)
-    assert covers(RATES[name].solve(budget=400_000, rng=0), published)
+    assert covers(RATES[name].solve(budget=1_000_000, rng=0), published)
 
 
 def test_mean_times_are_covered_at_every_level_of_the_curve():
