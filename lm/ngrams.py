@@ -103,8 +103,9 @@ def together(start: Prefixes, tokens: Ints, phrases: list[str], lengths: Ints, s
     against_plain = ours.costs / (ours.means * plain_work * len(phrases))
     by_proxy = paper.variances * (lengths + 1) / paper.means
     groups = {"1": lengths == 1, "2": lengths == 2, "3 or more": lengths >= 3, "all": lengths > 0}
-    for name, chosen in groups.items():
+    with np.errstate(divide="ignore"):  # a small resample can miss every nonzero term
         ratios = (paper.costs / ours.costs, against_plain, by_proxy)
+    for name, chosen in groups.items():
         medians = " | ".join(with_interval(np.median(ratio[:, chosen], 1)) for ratio in ratios)
         print(f"| {name} | {chosen.sum()} | {medians} |")
 
