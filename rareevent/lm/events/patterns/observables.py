@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, get_args
 
@@ -233,7 +233,7 @@ class _SearchTracker(Tracker):
     """Defers all lookahead to the end, so that its whole estimate is the remainder."""
 
     def __init__(
-        self, groups: list[tuple[Automaton, list[int]]], prefixes: Prefixes, max_tokens: int
+        self, groups: Sequence[tuple[Automaton, list[int]]], prefixes: Prefixes, max_tokens: int
     ) -> None:
         self._groups, self._prefixes, self._max_tokens = groups, prefixes, max_tokens
         self._columns = sum(len(columns) for _, columns in groups)

@@ -54,6 +54,9 @@ _NO_EFFECT: Effect = None, (), ()
 class TokenAutomaton(TokenReader):
     """Tabulates all tokens for each place when it is first met."""
 
+    _table: NDArray[np.int32]  # (states of a walk, symbols)
+    _exits: Ints
+
     def __init__(self, trie: TokenTrie, automaton: Automaton, sources: tuple[Source, ...]) -> None:
         super().__init__(trie, Copying(automaton, sources) if sources else automaton)
         self.edges = lru_cache(maxsize=2**12)(self._edges)
@@ -169,8 +172,8 @@ class TokenAutomaton(TokenReader):
     def _clear(self) -> None:
         self._numbers, self._places = {Place(None, None): NOTHING}, [Place(None, None)]
         self._effects: dict[tuple[int, int], Effect] = {}
-        self._table: NDArray[np.int32] = np.zeros((16, len(self._characters_of)), np.int32)
-        self._exits: Ints = np.zeros(16, np.int64)
+        self._table = np.zeros((16, len(self._characters_of)), np.int32)
+        self._exits = np.zeros(16, np.int64)
 
     def _number_symbols(self) -> None:
         """One symbol for each character that the automaton names, and for each kind of the rest."""
