@@ -14,7 +14,7 @@ from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.static.design_point import FINE_STEP, Search, forward_gradient, search_design_point
 from rareevent.static.evaluator import Evaluator, Function
-from rareevent.static.events import Event
+from rareevent.static.events import Event, Maximum
 from rareevent.static.identity import compare_stored_calls
 from rareevent.static.inputs import Inputs
 from rareevent.static.named.approximation import Approximation, ApproximationError
@@ -116,7 +116,7 @@ def sorm(
 
 def _check_applies(method: str, score: Function, inputs: Inputs) -> None:
     check_callable("score", score)
-    if isinstance(score, Event) or type(score).__name__ == "Maximum":
+    if isinstance(score, Event | Maximum):
         raise ApproximationError(f"{method} takes one smooth score, not a system. {_REMEDY}")
     for name, marginal in zip(inputs.names, inputs.marginals, strict=True):
         if marginal.is_discrete and not marginal.is_constant:
