@@ -22,13 +22,12 @@ from rareevent.smc.moves import CrankNicolson, Metropolis, Move
 from rareevent.smc.normalizers import ParticleEstimate, feynman_kac
 from rareevent.smc.resampling import resample
 from rareevent.smc.update import ParticleUpdate, particle_update
-from rareevent.static.copulas import GaussianCopula, StudentCopula
+from rareevent.static.calls.evaluator import ScoreError
 from rareevent.static.estimator import probability
-from rareevent.static.evaluator import ScoreError
 from rareevent.static.events import Event, Maximum
 from rareevent.static.expectations import expectation
-from rareevent.static.modes import FailureMode
-from rareevent.static.moments import from_moments
+from rareevent.static.inputs.copulas import GaussianCopula, StudentCopula
+from rareevent.static.inputs.moments import from_moments
 from rareevent.static.named.admissibility import Verdict, check_admissible
 from rareevent.static.named.approximation import Approximation, ApproximationError
 from rareevent.static.named.conditioned import zero_variance_proposal
@@ -59,9 +58,10 @@ from rareevent.static.named.independent_splitting import (
 from rareevent.static.named.laws import Family, Law
 from rareevent.static.named.regions import Box, FiniteSet, HalfSpace, Interval
 from rareevent.static.named.splitting import SplittingEstimate, adaptive_splitting, sir_splitting
+from rareevent.static.readings.modes import FailureMode
+from rareevent.static.readings.reweighting import FragilityCurve
+from rareevent.static.readings.sensitivities import Sensitivities, Sensitivity
 from rareevent.static.result import EventSamples, ProbabilityEstimate
-from rareevent.static.reweighting import FragilityCurve
-from rareevent.static.sensitivities import Sensitivities, Sensitivity
 from rareevent.stats.chain_diagnostics import (
     ChainDiagnostics,
     chain_mean,

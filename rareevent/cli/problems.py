@@ -56,7 +56,7 @@ def probability(
     and the first seven options below; an option that is given wins. With `alternatives`, such as
     {"heavier": {"load": law}}, the same run also gives the probability under each set of laws.
     """
-    from rareevent.static.inputs import Inputs
+    from rareevent.static.inputs.joint import Inputs
 
     script = Script(file)
     overrides["evaluations"] = list(evaluations) or None

@@ -18,9 +18,9 @@ from rareevent.plot.sampling import hitting_time, levels, overlap, paths, rate_c
 from rareevent.simulation.result import SimulationEstimate
 from rareevent.static.named.approximation import Approximation
 from rareevent.static.named.splitting import SplittingEstimate
+from rareevent.static.readings.reweighting import FragilityCurve
+from rareevent.static.readings.sensitivities import Sensitivities
 from rareevent.static.result import ProbabilityEstimate
-from rareevent.static.reweighting import FragilityCurve
-from rareevent.static.sensitivities import Sensitivities
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.histogram import Histogram
 

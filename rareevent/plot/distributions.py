@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, decades, label_decades, literal
-from rareevent.static.reweighting import FragilityCurve
+from rareevent.static.readings.reweighting import FragilityCurve
 from rareevent.stats.exceedance_curve import ExceedanceCurve
 from rareevent.stats.exceedance_estimate import ExceedanceEstimate
 from rareevent.stats.histogram import Histogram

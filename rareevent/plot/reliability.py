@@ -7,8 +7,8 @@ from matplotlib.ticker import PercentFormatter
 from rareevent.plot.canvas import ACCENT, MAIN, MUTED, axes, label_rows, literal
 from rareevent.smc.resampling import resample
 from rareevent.static.named.approximation import Approximation
+from rareevent.static.readings.sensitivities import Sensitivities
 from rareevent.static.result import ProbabilityEstimate
-from rareevent.static.sensitivities import Sensitivities
 
 _POINTS = 1_500
 _NAMED_MODES = 8

@@ -11,7 +11,7 @@ from rareevent.simulation.program import Program, Simulate
 from rareevent.simulation.result import SimulationEstimate
 from rareevent.simulation.runner import Runner
 from rareevent.simulation.survey import survey
-from rareevent.static.evaluator import FailurePolicy
+from rareevent.static.calls.evaluator import FailurePolicy
 from rareevent.static.planning import Plan
 from rareevent.static.solver import Solution, solve
 from rareevent.stats.status import Status

@@ -16,7 +16,7 @@ from rareevent.simulation.tilt_fitting import Hits, fit_laws
 from rareevent.simulation.tilts import CENTRES
 from rareevent.simulation.traces import Draws
 from rareevent.smc.resampling import resample
-from rareevent.static.final_sample import FinalSample
+from rareevent.static.final.final_sample import FinalSample
 from rareevent.static.proposals.cloud import Cloud
 from rareevent.stats.weights import LogWeights
 

@@ -18,8 +18,8 @@ from rareevent.simulation.survey import is_same_run, note_outside_randomness, wa
 from rareevent.simulation.tilt_fitting import StreamFamily
 from rareevent.simulation.traces import TracedRuns
 from rareevent.simulation.windows import WindowFamily
-from rareevent.static.evaluator import ScoreError
-from rareevent.static.normal_problem import NormalProblem, Outcomes
+from rareevent.static.calls.evaluator import ScoreError
+from rareevent.static.normal_space.normal_problem import NormalProblem, Outcomes
 from rareevent.static.proposals.families import FAMILIES, one_gaussian
 from rareevent.static.tuning import Tuning
 

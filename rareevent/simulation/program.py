@@ -13,7 +13,7 @@ from rareevent.randomness.generator import ScoreGenerator
 from rareevent.simulation.call_sites import CallSites
 from rareevent.simulation.layout import Layout
 from rareevent.simulation.streams import Streams, TooManyDraws
-from rareevent.static.evaluator import FailurePolicy, ScoreError
+from rareevent.static.calls.evaluator import FailurePolicy, ScoreError
 
 Simulate = Callable[[np.random.Generator], Any]
 

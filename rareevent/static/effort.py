@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rareevent.static.moves import symmetries
-from rareevent.static.normal_problem import Move, NormalProblem
+from rareevent.static.normal_space.moves import symmetries
+from rareevent.static.normal_space.normal_problem import Move, NormalProblem
 from rareevent.static.tuning import Tuning
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
-from rareevent.static.evaluator import FailurePolicy, Function
-from rareevent.static.given_evaluations import given_evaluations
-from rareevent.static.identity import compare_stored_calls
-from rareevent.static.input_laws import InputLaws
-from rareevent.static.inputs import Inputs
-from rareevent.static.modes import FailureMode, Hits, describe_modes, input_importance
+from rareevent.static.calls.evaluator import FailurePolicy, Function
+from rareevent.static.calls.identity import compare_stored_calls
+from rareevent.static.inputs.given_evaluations import given_evaluations
+from rareevent.static.inputs.input_laws import InputLaws
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.planning import Plan
 from rareevent.static.problem import StaticProblem, Target, learn_from_evaluations, pose
+from rareevent.static.readings.modes import FailureMode, Hits, describe_modes, input_importance
 from rareevent.static.result import EventSamples, ProbabilityEstimate
 from rareevent.static.small_budgets import by_surrogate
 from rareevent.static.solver import Solution, mark_shortfall, solve

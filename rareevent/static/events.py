@@ -10,7 +10,7 @@ import numpy as np
 
 from rareevent.arguments import as_number, check_callable
 from rareevent.arrays import Floats, Ints
-from rareevent.static.evaluator import Evaluator, Function, as_floats
+from rareevent.static.calls.evaluator import Evaluator, Function, as_floats
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from rareevent.arguments import check_choice
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
-from rareevent.static.evaluator import Function
-from rareevent.static.final_sample import FinalSample
-from rareevent.static.identity import compare_stored_calls
-from rareevent.static.inputs import Inputs
+from rareevent.static.calls.evaluator import Function
+from rareevent.static.calls.identity import compare_stored_calls
+from rareevent.static.final.final_sample import FinalSample
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.planning import Plan
 from rareevent.static.problem import Target, pose
 from rareevent.static.solver import solve

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rareevent.arrays import Floats
-from rareevent.static.particles import CHAIN_LENGTH, ParticleRun
+from rareevent.static.normal_space.particles import CHAIN_LENGTH, ParticleRun
 
 RESTING = 1e-6  # a gradient rests on the inputs where it is larger than this
 _KEPT_CHAINS = 5

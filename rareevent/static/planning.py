@@ -16,7 +16,7 @@ import numpy as np
 from rareevent.arguments import as_count, as_fraction, as_positive
 from rareevent.runtime import budget as budgets
 from rareevent.runtime.run import Run
-from rareevent.static.normal_problem import NormalProblem
+from rareevent.static.normal_space.normal_problem import NormalProblem
 
 FIRST_BUDGET = 30_000
 MOST_BUDGET = 100_000_000

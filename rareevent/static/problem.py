@@ -12,14 +12,14 @@ from rareevent.arguments import as_number, check_choice
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import Run
-from rareevent.static.evaluator import Evaluator, FailurePolicy, Function, failure_at
+from rareevent.static.calls.evaluator import Evaluator, FailurePolicy, Function, failure_at
+from rareevent.static.calls.identity import identify_score, signature_points
+from rareevent.static.calls.simulator import Simulator
+from rareevent.static.calls.timeouts import time_limited
 from rareevent.static.events import Event, Maximum, typical_spreads
-from rareevent.static.identity import identify_score, signature_points
-from rareevent.static.inputs import Inputs
-from rareevent.static.normal_problem import CHUNK_FLOATS, NormalProblem, Outcomes
+from rareevent.static.inputs.joint import Inputs
+from rareevent.static.normal_space.normal_problem import CHUNK_FLOATS, NormalProblem, Outcomes
 from rareevent.static.planning import Plan
-from rareevent.static.simulator import Simulator
-from rareevent.static.timeouts import time_limited
 from rareevent.stats.weights import LogWeights
 
 # Probes go where no real input would. A score that fails there is an error only if it matters.

@@ -8,11 +8,16 @@ from numpy.typing import ArrayLike
 
 from rareevent.arrays import Floats, Ints
 from rareevent.runtime.evaluations import Evaluations
-from rareevent.static.input_laws import InputLaws
-from rareevent.static.inputs import Inputs
-from rareevent.static.modes import FailureMode
-from rareevent.static.reweighting import FragilityCurve, SampledEvent, fragility, probability_under
-from rareevent.static.sensitivities import Sensitivities, sensitivities
+from rareevent.static.inputs.input_laws import InputLaws
+from rareevent.static.inputs.joint import Inputs
+from rareevent.static.readings.modes import FailureMode
+from rareevent.static.readings.reweighting import (
+    FragilityCurve,
+    SampledEvent,
+    fragility,
+    probability_under,
+)
+from rareevent.static.readings.sensitivities import Sensitivities, sensitivities
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.exceedance_estimate import ExceedanceEstimate
 from rareevent.stats.result import Result

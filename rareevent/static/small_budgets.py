@@ -4,7 +4,7 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.static import surrogate
-from rareevent.static.evaluator import stack_outputs
+from rareevent.static.calls.evaluator import stack_outputs
 from rareevent.static.problem import StaticProblem
 
 _LEAST_PREDICTED_FAILURES = 0.05  # of the event, for them to count though no call confirmed them

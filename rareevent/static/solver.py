@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareevent.static.effort import Effort
-from rareevent.static.final_sample import FinalSample
-from rareevent.static.normal_problem import NormalProblem
-from rareevent.static.pilot import Pilot, improve
+from rareevent.static.final.final_sample import FinalSample
+from rareevent.static.final.samplers import choose_sampler, judge
+from rareevent.static.normal_space.normal_problem import NormalProblem
+from rareevent.static.pilot.stages import Pilot, improve
 from rareevent.static.planning import FIRST_BUDGET, Plan
-from rareevent.static.samplers import choose_sampler, judge
 from rareevent.static.tuning import Tuning
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status

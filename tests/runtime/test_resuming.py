@@ -18,7 +18,7 @@ import rareevent
 from rareevent import CheckpointError, ScoreError
 from rareevent.runtime import evaluations
 from rareevent.runtime.checkpoint import Checkpoint
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
 
 NORMALS = [stats.norm()] * 2
 TRUTH = stats.norm.sf(4)
@@ -137,7 +137,7 @@ def test_every_call_can_be_read_back(path):
 
 
 def test_a_crash_loses_no_call_of_a_slow_function_of_one_point(path, monkeypatch):
-    monkeypatch.setattr("rareevent.static.simulator._SECONDS_AT_RISK", 0.0)
+    monkeypatch.setattr("rareevent.static.calls.simulator._SECONDS_AT_RISK", 0.0)
     score = interrupt(path, 777, vectorized=False)
     assert len(rareevent.load_evaluations(path)) == len(score.rows) == 777
 

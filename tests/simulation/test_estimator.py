@@ -13,7 +13,7 @@ import rareevent
 from rareevent import simulation_probability
 from rareevent.cli import main
 from rareevent.runtime.checkpoint import CheckpointError
-from rareevent.static.evaluator import ScoreError
+from rareevent.static.calls.evaluator import ScoreError
 from rareevent.static.proposals.families import FAMILIES
 from rareevent.static.solver import solve
 from rareevent.static.tuning import Tuning

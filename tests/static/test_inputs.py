@@ -7,9 +7,9 @@ from scipy import special, stats
 
 import rareevent
 from rareevent import GaussianCopula, StudentCopula
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
+from rareevent.static.inputs.moments import from_moments
 from rareevent.static.marginals import Marginal
-from rareevent.static.moments import from_moments
 
 FAR = np.array([-30, -11.3, -8.5, -6.1, -2.2, 0.1, 3.3, 6.7, 8.6, 11.7, 30])
 

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import rareevent
-from rareevent.static.given_evaluations import given_evaluations
-from rareevent.static.timeouts import time_limited
+from rareevent.static.calls.timeouts import time_limited
+from rareevent.static.inputs.given_evaluations import given_evaluations
 
 NAMES = ("load", "strength")
 POINTS, VALUES = np.array([[1.0, 5], [2, 7], [3, 4]]), np.array([-4, np.nan, -1])

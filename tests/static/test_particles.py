@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rareevent.static.final_sample import by_splitting
-from rareevent.static.moves import Kernel, symmetries
-from rareevent.static.normal_problem import FunctionProblem
-from rareevent.static.particles import AnnealedInputs, ParticleRun, RisingLevels
+from rareevent.static.final.final_sample import by_splitting
+from rareevent.static.normal_space.moves import Kernel, symmetries
+from rareevent.static.normal_space.normal_problem import FunctionProblem
+from rareevent.static.normal_space.particles import AnnealedInputs, ParticleRun, RisingLevels
 from rareevent.static.proposals.categories import Categories
 from rareevent.static.proposals.cloud import Cloud
 from rareevent.static.proposals.cut_sets import CutSets

@@ -6,9 +6,10 @@ from scipy import special, stats
 
 import rareevent
 from rareevent import Event, Status
-from rareevent.static import estimator, final_sample, surrogate
+from rareevent.static import estimator, surrogate
+from rareevent.static.calls.simulator import Simulator
 from rareevent.static.events import Maximum
-from rareevent.static.simulator import Simulator
+from rareevent.static.final import final_sample
 from validation.coverage.static import SETS
 from validation.problems.static_generated import generate
 from validation.problems.static_hard import directions

@@ -9,8 +9,8 @@ import dataclasses
 import numpy as np
 from scipy import stats
 
-from rareevent.static.inputs import Inputs
-from rareevent.static.normal_problem import FunctionProblem
+from rareevent.static.inputs.joint import Inputs
+from rareevent.static.normal_space.normal_problem import FunctionProblem
 from rareevent.static.proposals.families import FAMILIES
 from rareevent.static.solver import solve
 from rareevent.static.tuning import Tuning

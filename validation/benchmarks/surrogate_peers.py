@@ -17,7 +17,7 @@ from scipy import stats
 
 import rareevent
 from rareevent.arrays import Floats
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
 from validation.problems.static import Problem
 
 Margins = Callable[[Floats], Floats]

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from rareevent.arrays import Floats
-from rareevent.static.inputs import Inputs
-from rareevent.static.moments import from_moments
+from rareevent.static.inputs.joint import Inputs
+from rareevent.static.inputs.moments import from_moments
 from validation.problems.static import Problem
 
 Function = Callable[[Floats], Floats]

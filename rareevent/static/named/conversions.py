@@ -9,13 +9,13 @@ from scipy import special, stats
 
 from rareevent.arrays import Floats
 from rareevent.smc.draws import normal_points
-from rareevent.static.copulas import GaussianCopula, StudentCopula, as_copula
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.copulas import GaussianCopula, StudentCopula, as_copula
+from rareevent.static.inputs.joint import Inputs
+from rareevent.static.inputs.quantile_maps import QuantileMap
 from rareevent.static.marginals import Marginal
 from rareevent.static.named.gaussians import Gaussian
 from rareevent.static.named.laws import Independent, Law
 from rareevent.static.named.supports import Support, support_of
-from rareevent.static.quantile_maps import QuantileMap
 
 
 def as_law(name: str, given: Any) -> Law:

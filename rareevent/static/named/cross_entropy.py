@@ -11,7 +11,7 @@ from rareevent.arguments import as_count, as_fraction, as_number
 from rareevent.arrays import Floats
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.levels import next_level
-from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
+from rareevent.static.calls.evaluator import Evaluator, FailurePolicy, Function
 from rareevent.static.named.admissibility import Checker, as_laws, require_admissible
 from rareevent.static.named.exceedance import Exceedance
 from rareevent.static.named.importance_sampling import MOST_SAMPLES, ImportanceEstimate, production

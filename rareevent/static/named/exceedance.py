@@ -7,8 +7,8 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats
 from rareevent.runtime.run import Run
-from rareevent.static.evaluator import Evaluator
-from rareevent.static.identity import compare_stored_calls
+from rareevent.static.calls.evaluator import Evaluator
+from rareevent.static.calls.identity import compare_stored_calls
 from rareevent.static.named.laws import Law
 
 _NUMBERS_IN_A_BATCH = 2**19

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from rareevent.arguments import as_count, as_number, check_callable
 from rareevent.arrays import Floats
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
-from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
+from rareevent.static.calls.evaluator import Evaluator, FailurePolicy, Function
 from rareevent.static.named.admissibility import Checker, as_laws, consult
 from rareevent.static.named.conversions import as_law
 from rareevent.static.named.exceedance import Exceedance

@@ -12,15 +12,20 @@ from rareevent.arguments import as_count, as_number, as_positive, check_callable
 from rareevent.arrays import Floats
 from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
-from rareevent.static.design_point import FINE_STEP, Search, forward_gradient, search_design_point
-from rareevent.static.evaluator import Evaluator, Function
+from rareevent.static.calls.evaluator import Evaluator, Function
+from rareevent.static.calls.identity import compare_stored_calls
+from rareevent.static.calls.simulator import Simulator
+from rareevent.static.calls.timeouts import time_limited
 from rareevent.static.events import Event, Maximum
-from rareevent.static.identity import compare_stored_calls
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.named.approximation import Approximation, ApproximationError
 from rareevent.static.named.limit_state import LimitState, by_input
-from rareevent.static.simulator import Simulator
-from rareevent.static.timeouts import time_limited
+from rareevent.static.normal_space.design_point import (
+    FINE_STEP,
+    Search,
+    forward_gradient,
+    search_design_point,
+)
 
 _COARSE_STEP = 1e-2
 _MOST_INPUTS = {"FORM": 2_000, "SORM": 200}

@@ -12,8 +12,8 @@ from rareevent.arguments import as_count, as_number
 from rareevent.arrays import Bools, Floats
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.resampling import resample
-from rareevent.static.evaluator import Evaluator, FailurePolicy, Function
-from rareevent.static.identity import call_as_task, identify_score, signature_points
+from rareevent.static.calls.evaluator import Evaluator, FailurePolicy, Function
+from rareevent.static.calls.identity import call_as_task, identify_score, signature_points
 from rareevent.static.named.admissibility import Checker, as_laws, require_admissible
 from rareevent.static.named.conditioned import Conditioned
 from rareevent.static.named.conversions import NormalMap, normal_map

@@ -14,8 +14,8 @@ from rareevent.arguments import as_count, check_callable
 from rareevent.arrays import Floats, Ints
 from rareevent.runtime.run import PathLike, Run, RunOptions, Seed
 from rareevent.smc.model import Sampler, draw_states
-from rareevent.static.evaluator import Evaluator, Function
-from rareevent.static.identity import identify_sampled_score
+from rareevent.static.calls.evaluator import Evaluator, Function
+from rareevent.static.calls.identity import identify_sampled_score
 from rareevent.static.named.conditioned import Conditioned, zero_variance_proposal
 from rareevent.static.named.regions import Interval
 from rareevent.stats.estimate import Estimate

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from rareevent.arrays import Floats
-from rareevent.static.design_point import FINE_STEP
-from rareevent.static.inputs import Inputs
+from rareevent.static.calls.simulator import Simulator
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.labels import label_order, labelled_items, read_table
-from rareevent.static.simulator import Simulator
+from rareevent.static.normal_space.design_point import FINE_STEP
 
 
 class LimitState:

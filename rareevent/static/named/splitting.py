@@ -19,8 +19,8 @@ from rareevent.smc.normalizers import (
     particle_output,
     population_sizes,
 )
-from rareevent.static.evaluator import Evaluator, Function
-from rareevent.static.identity import compare_stored_calls, identify_sampled_score
+from rareevent.static.calls.evaluator import Evaluator, Function
+from rareevent.static.calls.identity import compare_stored_calls, identify_sampled_score
 from rareevent.static.named.independent_splitting import as_levels, unavailable
 from rareevent.static.named.splitting_levels import (
     AdaptiveLevels,

@@ -14,8 +14,8 @@ from rareevent.smc.draws import normal_points
 from rareevent.smc.loop import States
 from rareevent.smc.model import Sampler
 from rareevent.smc.moves import CrankNicolson, Metropolis, Move
-from rareevent.static.evaluator import Evaluator
-from rareevent.static.inputs import Inputs
+from rareevent.static.calls.evaluator import Evaluator
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.named.conversions import as_law, normal_map
 from rareevent.static.named.families import Categorical
 from rareevent.static.named.laws import Law

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.discrete import DiscreteSteps, draw_between
+from rareevent.static.normal_space.discrete import DiscreteSteps, draw_between
 from rareevent.static.proposals.cloud import Cloud
 from rareevent.static.proposals.fitting import fit_gaussian
 from rareevent.static.proposals.gaussian import Gaussian

@@ -9,7 +9,7 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.static.findings import RESTING, Findings
-from rareevent.static.normal_problem import NormalProblem
+from rareevent.static.normal_space.normal_problem import NormalProblem
 from rareevent.static.proposals.categories import Categories
 from rareevent.static.proposals.cloud import Cloud
 from rareevent.static.proposals.clustering import fit_clusters

@@ -9,8 +9,8 @@ from scipy import special, stats
 
 from rareevent.arrays import Floats
 from rareevent.smc.draws import normal_points
+from rareevent.static.inputs.quantile_maps import QuantileMap
 from rareevent.static.marginals import Marginal
-from rareevent.static.quantile_maps import QuantileMap
 
 # Up to this dimension covariances are full, and every coordinate is quasi-random.
 LOW_DIMENSION = 12

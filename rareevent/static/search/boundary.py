@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.normal_problem import NormalProblem
+from rareevent.static.normal_space.normal_problem import NormalProblem
 
 # How far each point is inside the event, given the row of the batch that the point belongs to.
 Margin = Callable[[Floats, Ints], Floats]

@@ -8,8 +8,8 @@ import numpy as np
 from rareevent.arrays import Floats
 from rareevent.static.effort import Effort
 from rareevent.static.findings import Chains, Findings
-from rareevent.static.moves import Kernel
-from rareevent.static.particles import CHAIN_LENGTH, walk_in_event
+from rareevent.static.normal_space.moves import Kernel
+from rareevent.static.normal_space.particles import CHAIN_LENGTH, walk_in_event
 from rareevent.static.search.boundary import lengths, unit_rows
 from rareevent.static.search.design_points import NEAREST, is_apart
 

@@ -10,7 +10,7 @@ from rareevent.arrays import Floats, Ints
 from rareevent.smc.draws import normal_points
 from rareevent.static.effort import Effort
 from rareevent.static.findings import Findings
-from rareevent.static.normal_problem import NormalProblem
+from rareevent.static.normal_space.normal_problem import NormalProblem
 from rareevent.static.search.boundary import DIFFERENCE_STEP, PRECISION, lengths, unit_rows
 from rareevent.static.search.design_points import descend
 

@@ -8,7 +8,7 @@ import numpy as np
 from rareevent.arrays import Floats
 from rareevent.static.effort import Effort
 from rareevent.static.findings import Chains, Findings
-from rareevent.static.particles import (
+from rareevent.static.normal_space.particles import (
     CHAIN_LENGTH,
     AnnealedInputs,
     ParticleRun,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.surrogate.clusters import Mixture
 from rareevent.static.surrogate.model import Calls, Responses, Surrogate
 from rareevent.static.surrogate.pool import Pool, track_event

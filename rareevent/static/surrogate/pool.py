@@ -8,7 +8,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.normal_problem import FunctionProblem
+from rareevent.static.normal_space.normal_problem import FunctionProblem
 from rareevent.static.solver import solve
 from rareevent.static.surrogate.clusters import Gaussian, Mixture, fit_clusters
 from rareevent.static.surrogate.model import Prediction, Surrogate

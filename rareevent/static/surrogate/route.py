@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.inputs import Inputs
-from rareevent.static.modes import FailureMode, Hits, input_importance
+from rareevent.static.inputs.joint import Inputs
+from rareevent.static.readings.modes import FailureMode, Hits, input_importance
 from rareevent.static.result import EventSamples
 from rareevent.static.surrogate.audit import audit
 from rareevent.static.surrogate.clusters import Mixture

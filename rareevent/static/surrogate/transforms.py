@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from rareevent.arrays import Floats
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
 
 Coordinates = Literal["normal", "physical", "log"]
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 import rareevent
 from rareevent import Event, Maximum, probability
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.surrogate import Responses, learn
 from rareevent.static.surrogate.audit import audit
 from rareevent.static.surrogate.pool import even_pool

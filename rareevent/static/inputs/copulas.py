@@ -10,9 +10,9 @@ from scipy import optimize, special, stats
 
 from rareevent.arguments import as_positive
 from rareevent.arrays import Floats
+from rareevent.static.inputs.quantile_maps import QuantileMap
 from rareevent.static.labels import label_order, labelled_items, own_labels, read_table
 from rareevent.static.marginals import Marginal
-from rareevent.static.quantile_maps import QuantileMap
 
 Marginals = Sequence[Any] | Mapping[str, Any]
 Names = tuple[str, ...] | None

@@ -10,7 +10,7 @@ from rareevent.arrays import Bools, Floats, Ints
 from rareevent.runtime.evaluations import Evaluations
 from rareevent.runtime.run import Run
 from rareevent.runtime.workers import WorkerDiedError
-from rareevent.static.evaluator import Evaluator, failure_at, stack_outputs
+from rareevent.static.calls.evaluator import Evaluator, failure_at, stack_outputs
 
 # Rows of a request, with their outputs and the seconds that those took.
 Part = tuple[Ints, Floats, float]

@@ -8,8 +8,13 @@ import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.smc.draws import normal_points
-from rareevent.static.normal_problem import NormalProblem
-from rareevent.static.particles import CHAIN_LENGTH, AnnealedInputs, ParticleRun, RisingLevels
+from rareevent.static.normal_space.normal_problem import NormalProblem
+from rareevent.static.normal_space.particles import (
+    CHAIN_LENGTH,
+    AnnealedInputs,
+    ParticleRun,
+    RisingLevels,
+)
 from rareevent.static.proposals.mixture import Mixture
 from rareevent.stats.weighted_sample import WeightedSample
 

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import stats
 
 from rareevent.arrays import Floats
+from rareevent.static.inputs.moments import from_moments
 from rareevent.static.marginals import Marginal
-from rareevent.static.moments import from_moments
-from rareevent.static.reweighting import SampledEvent, widened, with_smoothing_error
+from rareevent.static.readings.reweighting import SampledEvent, widened, with_smoothing_error
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.result import Result
 from rareevent.stats.status import Status

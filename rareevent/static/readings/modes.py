@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.design_point import sharpened
-from rareevent.static.grouping import group_hits
-from rareevent.static.pilot import Pilot
+from rareevent.static.normal_space.design_point import sharpened
+from rareevent.static.pilot.stages import Pilot
 from rareevent.static.problem import StaticProblem
+from rareevent.static.readings.grouping import group_hits
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.result import Result
 from rareevent.stats.weighted_sample import replicated_mean

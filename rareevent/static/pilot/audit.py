@@ -9,10 +9,10 @@ from rareevent.arrays import Bools, Floats
 from rareevent.smc.resampling import resample
 from rareevent.static.effort import Effort
 from rareevent.static.findings import Findings
-from rareevent.static.moves import Kernel
-from rareevent.static.particles import CHAIN_LENGTH, walk_in_event
+from rareevent.static.normal_space.moves import Kernel
+from rareevent.static.normal_space.particles import CHAIN_LENGTH, walk_in_event
+from rareevent.static.pilot.rounds import Round
 from rareevent.static.proposals.choice import Choice
-from rareevent.static.rounds import Round
 
 _LEAST_CHAINS, _MOST_CHAINS = 4, 600
 _WITNESS_FLOATS = 3_000_000

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.normal_problem import NormalProblem
-from rareevent.static.pilot import Pilot
+from rareevent.static.normal_space.normal_problem import NormalProblem
+from rareevent.static.pilot.stages import Pilot
 from rareevent.static.proposals.cloud import Cloud
 from rareevent.static.proposals.clustering import fit_clusters
 from rareevent.static.proposals.cut_sets import CutSets

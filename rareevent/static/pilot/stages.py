@@ -7,14 +7,14 @@ import numpy as np
 
 from rareevent.arrays import Floats
 from rareevent.smc.draws import normal_points
-from rareevent.static.audit import Audit, audit
 from rareevent.static.effort import Effort
 from rareevent.static.findings import Chains, Findings
-from rareevent.static.normal_problem import NormalProblem
+from rareevent.static.normal_space.normal_problem import NormalProblem
+from rareevent.static.pilot.audit import Audit, audit
+from rareevent.static.pilot.rounds import Round, gather_evidence
 from rareevent.static.proposals.choice import SAFEST, choice_among
 from rareevent.static.proposals.families import FAMILIES, half_spaces
 from rareevent.static.proposals.mixture import Mixture
-from rareevent.static.rounds import Round, gather_evidence
 from rareevent.static.search import probes, routes
 from rareevent.static.search.corners import descend_to_corners
 from rareevent.static.search.design_points import find_design_points

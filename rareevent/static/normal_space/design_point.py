@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from rareevent.arrays import Floats
-from rareevent.static.normal_problem import NormalProblem
+from rareevent.static.normal_space.normal_problem import NormalProblem
 
 Margins = Callable[
     [Floats], Floats

@@ -12,7 +12,7 @@ from scipy import special
 from rareevent.arrays import Bools, Floats, Ints
 from rareevent.smc.draws import standard_normals
 from rareevent.smc.levels import crank_nicolson
-from rareevent.static.normal_problem import Move, NormalProblem
+from rareevent.static.normal_space.normal_problem import Move, NormalProblem
 
 _AIMED_ACCEPTANCE = 0.35
 _STEP, _REDRAW, _JUMP = range(3)  # the kinds of proposal; each further jump counts on from the last

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from rareevent.arrays import Floats
-from rareevent.static.inputs import Inputs
+from rareevent.static.inputs.joint import Inputs
 from rareevent.static.marginals import Marginal
 from rareevent.stats.result import Result
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.copulas import GaussianCopula, as_copula
+from rareevent.static.inputs.copulas import GaussianCopula, as_copula
+from rareevent.static.inputs.observed import ObservedRows, is_table
+from rareevent.static.inputs.quantile_maps import QuantileMap
 from rareevent.static.labels import ReadsByName, labelled_items, read_table
 from rareevent.static.marginals import Marginal
-from rareevent.static.observed import ObservedRows, is_table
-from rareevent.static.quantile_maps import QuantileMap
 
 MOST_INPUTS = 10_000
 

@@ -10,7 +10,7 @@ from rareevent.arrays import Bools, Floats
 from rareevent.runtime.checkpoint import CheckpointError
 from rareevent.runtime.evaluations import DivergedError
 from rareevent.runtime.run import Run
-from rareevent.static.evaluator import Evaluator
+from rareevent.static.calls.evaluator import Evaluator
 from rareevent.stats.provenance import agree
 
 # In standard deviations. The wider points see what a function does toward its rare events.

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from rareevent.static.audit import Audit
-from rareevent.static.final_sample import FinalSample, by_importance, by_splitting
-from rareevent.static.normal_problem import NormalProblem
-from rareevent.static.particles import CHAIN_LENGTH, ParticleRun
-from rareevent.static.pilot import Pilot
+from rareevent.static.final.final_sample import FinalSample, by_importance, by_splitting
+from rareevent.static.normal_space.normal_problem import NormalProblem
+from rareevent.static.normal_space.particles import CHAIN_LENGTH, ParticleRun
+from rareevent.static.pilot.audit import Audit
+from rareevent.static.pilot.stages import Pilot
 from rareevent.stats.estimate import Estimate
 from rareevent.stats.status import Status
 from rareevent.stats.trust import Doubt

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rareevent.arrays import Floats, Ints
-from rareevent.static.input_laws import InputLaws
+from rareevent.static.inputs.input_laws import InputLaws
 from rareevent.static.marginals import Marginal
 from rareevent.stats.audited_sample import AuditedSample
 from rareevent.stats.estimate import Estimate

@@ -19,9 +19,9 @@ from rareevent.smc.draws import normal_points
 from rareevent.smc.levels import next_level
 from rareevent.smc.model import Selection, simulate
 from rareevent.smc.subset_simulation import SubsetSimulation
-from rareevent.static.discrete import draw_between
-from rareevent.static.moves import Kernel
-from rareevent.static.normal_problem import Move, NormalProblem
+from rareevent.static.normal_space.discrete import draw_between
+from rareevent.static.normal_space.moves import Kernel
+from rareevent.static.normal_space.normal_problem import Move, NormalProblem
 
 CHAIN_LENGTH = 10  # also the factor by which each level is rarer than the last
 _PLATEAU_PATIENCE = 2

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rareevent.arrays import Bools, Floats, Ints
-from rareevent.static.discrete import DiscreteSteps
+from rareevent.static.normal_space.discrete import DiscreteSteps
 
 # Gives a proposal for each row, and is reversible for the standard normal law.
 Move = Callable[[Floats, np.random.Generator], Floats]
