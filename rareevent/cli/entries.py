@@ -120,7 +120,9 @@ def _table_rows(path: Path, columns: tuple[str, ...]) -> Entries:
     """The rows under a header that names one of ``columns``, whichever separator shows that."""
     text = _text(path)
     for separator in "\t" if path.suffix.lower() == ".tsv" else ",;\t":
-        first = next(_filled_rows(path, text, separator, strict=False), ("", []))[1]
+        first: list[str] = next(
+            (row for _, row in _filled_rows(path, text, separator, strict=False)), []
+        )
         header = [cell.lower().removesuffix("s") for cell in first]
         if named := [name for name in header if name in columns]:
             break

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+import rareevent
 from rareevent.cli.command import Answer, Function
 from rareevent.cli.questions import Asking
-from rareevent.runtime.checkpoint import CheckpointError
 
 
 def over_prompts(
@@ -28,7 +28,7 @@ def over_prompts(
         shared = ask.options(budget=budget and budget * len(ask.prompts), **options)
         try:
             result = estimator(model, ask.prompts, *args, **shared)
-        except CheckpointError:
+        except rareevent.CheckpointError:
             raise
         except Exception as error:
             # A shared run has no result until its end. Apart, those before the fault get theirs.

@@ -69,7 +69,7 @@ def _fields(result: Result) -> dict[str, Any]:
         for name, value in result.fields().items()
         if name not in _BULKY_FIELDS or isinstance(value, int)
     }
-    readings = getattr(result, "readings", dict)()
+    readings: dict[str, Any] = getattr(result, "readings", dict)()
     return plain(readings | {"reliable": getattr(result, "reliable", True)} | kept)
 
 

@@ -37,7 +37,7 @@ class AuditedSample(WeightedSample, tag="AuditedSample"):
     untested_share: float  # of the event: what such errors could hide where no audit goes
 
     def exceedance(self, level: float) -> Estimate:
-        return self.mean(lambda scores, _: 1.0 * (scores >= level), quantity="probability")
+        return self.mean(lambda scores, _: (scores >= level).astype(float), quantity="probability")
 
     def excess(self, level: float) -> Estimate:
         return self.mean(lambda scores, _: _excesses(scores, level), quantity="nonnegative")
@@ -47,7 +47,7 @@ class AuditedSample(WeightedSample, tag="AuditedSample"):
 
     def within(self, level: float, rows: Ints, values: Floats, **fields: Any) -> Estimate:
         """E[value; score >= level], from a value for each of ``rows``, and 0 for any other."""
-        spread = np.bincount(rows, values, len(self.scores))
+        spread = np.bincount(rows, values, len(self.scores)).astype(float)
         return self.mean(lambda scores, rows: np.where(scores >= level, spread[rows], 0), **fields)
 
     def given(self, level: float, rows: Ints, values: Floats, **fields: Any) -> Estimate:

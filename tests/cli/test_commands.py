@@ -216,7 +216,8 @@ def test_phrases_and_counts_for_each_prompt(folders):
     rows = results(f"count {options} --samples 8000", folders[0])
     assert rows[4]["question"] == "mean count of 'the sun', prompt 2: ' sun'"
     assert_near(rows[4], exact_mean(model, " sun", said, 3))
-    assert len(invoke(f"count {options}", folders[0]).stdout.splitlines()) == 7
+    lines = invoke(f"count {options}", folders[0]).stdout.splitlines()
+    assert len(lines) == 7 + 2  # the table, then the model and its law
 
 
 def test_entropy_and_kl(folders):

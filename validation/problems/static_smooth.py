@@ -74,7 +74,9 @@ def _curved(rough: bool, modes: int, dimension: int, rng: np.random.Generator) -
     def part(bend: Function, level: float, width: int) -> float:
         return _mean(lambda v: special.ndtr(bend(v) - level), width, rng)
 
-    each = [part(*pair, len(b) - 1) for *pair, b in zip(bends, levels, blocks, strict=True)]
+    each = [
+        part(bend, level, len(b) - 1) for bend, level, b in zip(bends, levels, blocks, strict=True)
+    ]
     probability = -np.expm1(np.log1p(-np.array(each)).sum())
     name = f"{'rough' if rough else 'bent'}_{modes}_modes"
     return Problem(name, [stats.norm()] * dimension, score, 1.0, probability, 1e-3, "conditional")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -147,7 +147,7 @@ def _given_correlation(
         matrix = np.where(np.eye(size, dtype=bool), 1.0, matrix)
     if matrix.shape != (size, size):
         raise ValueError(f"{kind} must be a number or a {size} x {size} matrix, got {matrix.shape}")
-    rows = own_labels(value.index) if value is not None and hasattr(value, "iloc") else None
+    rows = own_labels(cast(Any, value).index) if hasattr(value, "iloc") else None
     if labels := columns or rows:
         names = names or labels
         across = label_order(labels, names, f"the columns of {kind}")

@@ -100,7 +100,7 @@ def _from_arrays(given_points: Any, values: Any, names: Sequence[str]) -> tuple[
     if all(hasattr(each, "iloc") for each in (given_points, values)):
         rows = [list(map(str, each.index)) for each in (values, given_points)]
         if rows[0] != rows[1]:
-            outputs = outputs[label_order(*rows, "the values of evaluations=")]
+            outputs = outputs[label_order(rows[0], rows[1], "the values of evaluations=")]
     return _in_order(points, labels, names), outputs if outputs.ndim == 2 else outputs[:, None]
 
 

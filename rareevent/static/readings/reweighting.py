@@ -102,7 +102,7 @@ class SampledEvent:
 
     def _in_copula(self, column: int) -> Marginal:
         joint, marginal = self.laws.dependence_of(column), self.marginal(column)
-        correlation = joint and joint.correlation
+        correlation = None if joint is None else joint.correlation
         if correlation is None or marginal.is_discrete or np.linalg.eigvalsh(correlation)[0] < 1e-9:
             raise ValueError(
                 f"{self.names[column]!r} is in observed rows, or in a copula with discrete or "
@@ -198,7 +198,7 @@ def fragility(event: SampledEvent, name: str, levels: ArrayLike | None) -> Fragi
     spread = max(math.sqrt(event.weights @ (scores - centre) ** 2), 1e-3)
     if is_default := levels is None:
         ends = np.quantile(scores, [0.003, 0.997], weights=event.weights, method="inverted_cdf")
-        levels = np.unique(law.from_normal(np.linspace(*ends, _CURVE_POINTS)))
+        levels = np.unique(law.from_normal(np.linspace(ends[0], ends[1], _CURVE_POINTS)))
     chosen = np.asarray(levels, dtype=np.float64).reshape(-1)
 
     def given(level: float, score: float, width: float) -> tuple[Estimate, Floats]:
