@@ -1,5 +1,7 @@
 """The default estimator's answers and error bars."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -10,6 +12,8 @@ from rareevent.static import estimator, surrogate
 from rareevent.static.calls.simulator import Simulator
 from rareevent.static.events import Maximum
 from rareevent.static.final import final_sample
+from rareevent.static.findings import Findings
+from rareevent.static.pilot.audit import _lacks_found_modes
 from validation.coverage.static import SETS
 from validation.problems.static_generated import generate
 from validation.problems.static_hard import directions
@@ -218,3 +222,14 @@ def test_the_lower_tail():
 def test_bad_arguments(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("corner", "count", "is_lacking"),
+    [([-5, 0], 6, True), ([5, 0], 6, False), ([-5, 0], 2, False), ([-0.5, 0], 6, False)],
+)
+def test_the_audit_doubts_a_proposal_that_reaches_hardly_any_corner(corner, count, is_lacking):
+    shifted = SimpleNamespace(log_weights=lambda points: 12.5 - 5 * points[:, 0])
+    choice = SimpleNamespace(without_losers=SimpleNamespace(proposal=shifted))
+    findings = Findings.nothing(2).adding(corners=np.tile(corner, (count, 1)))
+    assert _lacks_found_modes(findings, choice, stats.norm.logsf(5)) is is_lacking

@@ -59,7 +59,10 @@ def choose_sampler(problem: NormalProblem, pilot: Pilot, calls: int) -> Sampler:
             draw = partial(by_splitting, problem, run)
             samplers.append(Sampler(draw, error, _MISSED if is_lost else None, max(floors)))
     if samplers:
-        return min(samplers, key=lambda each: (each.doubt is not None, each.error))
+        best = min(samplers, key=lambda each: (each.doubt is not None, each.error))
+        # The particle routes lost those modes before the proposal did.
+        is_partial = audit is not None and audit.lacks_found_modes
+        return dataclasses.replace(best, doubt=_MISSED) if is_partial else best
     draw = partial(by_importance, problem, None)
     if pilot.plain is None or not pilot.plain.value:
         return Sampler(draw, math.inf, None if pilot.plain is None else _NOT_REACHED)

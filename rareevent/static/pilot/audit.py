@@ -15,6 +15,8 @@ from rareevent.static.pilot.rounds import Round
 from rareevent.static.proposals.choice import Choice
 
 _LEAST_CHAINS, _MOST_CHAINS = 4, 600
+UNCOVERED = 3.5  # a hit whose log weight is so far above the event's probability is out of reach
+_FEWEST_CORNERS, _LOST_CORNERS, _TIP = 5, 0.85, 6.0
 _WITNESS_FLOATS = 3_000_000
 _UNREACHED_DRAWS = 1.5  # the part of the event that gets no more than these may well get none
 
@@ -29,6 +31,7 @@ class Audit:
     log_mean: float
     size: float  # of the round that gave that mean
     witnesses: Floats
+    lacks_found_modes: bool  # that a search reached, and the witnesses have since lost
 
     def missed_share(self, draws: int) -> float:
         """Roughly the share of the event that so many draws would not reach."""
@@ -76,4 +79,21 @@ def audit(effort: Effort, findings: Findings, choice: Choice, last: Round) -> Au
     choice = choice.reweighted(held_out, effort.calls)
     terms = held_out.terms(choice.without_losers.proposal)
     order = np.argsort(-terms)
-    return Audit(choice, terms[order], held_out.weights[order], last.log_mean, last.size, witnesses)
+    lacks = _lacks_found_modes(findings, choice, last.log_mean)
+    weights = held_out.weights[order]
+    return Audit(choice, terms[order], weights, last.log_mean, last.size, witnesses, lacks)
+
+
+def _lacks_found_modes(findings: Findings, choice: Choice, log_probability: float) -> bool:
+    """Whether nearly all corners are out of the proposal's reach.
+
+    They do not say what their modes weigh, so no error bar can allow for them.
+    """
+    # One far likelier than the event is the tip of a thin cone, where no proposal need go.
+    corners = findings.corners[
+        -np.square(findings.corners).sum(axis=1) / 2 < log_probability + _TIP
+    ]
+    if len(corners) < _FEWEST_CORNERS:
+        return False
+    log_weights = choice.without_losers.proposal.log_weights(corners)
+    return bool(np.mean(log_weights > log_probability + UNCOVERED) > _LOST_CORNERS)

@@ -10,7 +10,7 @@ from rareevent.smc.draws import normal_points
 from rareevent.static.effort import Effort
 from rareevent.static.findings import Chains, Findings
 from rareevent.static.normal_space.normal_problem import NormalProblem
-from rareevent.static.pilot.audit import Audit, audit
+from rareevent.static.pilot.audit import UNCOVERED, Audit, audit
 from rareevent.static.pilot.rounds import Round, gather_evidence
 from rareevent.static.proposals.choice import SAFEST, choice_among
 from rareevent.static.proposals.families import FAMILIES, half_spaces
@@ -37,7 +37,7 @@ _LEAST_DRAWS, _MOST_DRAWS = 200, 6_000
 _ROUND_FLOATS = 1_000_000
 _LEADING_SHARE = 0.15
 _ROUGH_ERROR = 0.1  # beside which a minor mode hardly matters
-_UNCOVERED, _WEIGHTY = 3.5, 6.0  # in logs, from the event's probability
+_WEIGHTY = 6.0  # in logs, from the event's probability
 _DECISIVE_SIZE = 100
 _KEPT_LEADS = 2_000
 
@@ -180,7 +180,7 @@ def _from_uncovered_leads(effort: Effort, findings: Findings, checked: Audit) ->
     fitted = Mixture.joining([choice.candidates[x] for x in leading], [1.0] * len(leading))
 
     def uncovered(points: Floats) -> Floats:
-        return points[fitted.log_weights(points) > choice.log_probability + _UNCOVERED]
+        return points[fitted.log_weights(points) > choice.log_probability + UNCOVERED]
 
     alone = replace(
         findings, leads=uncovered(findings.leads[:_KEPT_LEADS]), corners=findings.leads[:0]
