@@ -47,7 +47,7 @@ class AuditedSample(WeightedSample, tag="AuditedSample"):
 
     def within(self, level: float, rows: Ints, values: Floats, **fields: Any) -> Estimate:
         """E[value; score >= level], from a value for each of ``rows``, and 0 for any other."""
-        spread = np.asarray(np.bincount(rows, values, len(self.scores)), dtype=np.float64)
+        spread: Any = np.bincount(rows, values, len(self.scores))
         return self.mean(lambda scores, rows: np.where(scores >= level, spread[rows], 0), **fields)
 
     def given(self, level: float, rows: Ints, values: Floats, **fields: Any) -> Estimate:
