@@ -52,7 +52,7 @@ class AuditedSample(WeightedSample, tag="AuditedSample"):
 
     def given(self, level: float, rows: Ints, values: Floats, **fields: Any) -> Estimate:
         """The same, given that the score reaches the level."""
-        spread = np.bincount(rows, values, len(self.scores))
+        spread: Any = np.bincount(rows, values, len(self.scores))
         return self._ratio(level, lambda _, rows: spread[rows], **fields)
 
     def _ratio(self, level: float, payoff: Payoff, **fields: Any) -> Estimate:
